@@ -3,9 +3,13 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::{array::RecordBatch, compute::concat_batches, datatypes::Schema};
-use bytes::Bytes;
 
-use super::{Body, Chunk, Flow, Outlet, ReadOptions, Sizing, batches::Slicer, json::JsonChunk};
+use super::{
+    Body, Chunk, Flow, Outlet, ReadOptions, Sizing,
+    arena::{Arena, Span},
+    batches::Slicer,
+    json::JsonChunk,
+};
 use crate::{
     convert::typed::normalize,
     error::Result,
@@ -16,16 +20,15 @@ use crate::{
 /// Arrow messages of fewer rows are joined, since each chunk costs the store a round trip.
 const FEW_ROWS: usize = 64;
 
-#[derive(Clone)]
 pub(crate) enum Record {
     /// One row, in UTF-8.
-    Json(Bytes),
-    Rows(RecordBatch),
+    Json(Span),
+    Rows(Box<RecordBatch>),
 }
 
 impl Record {
-    fn json(&self) -> Option<&Bytes> {
-        if let Self::Json(text) = self { Some(text) } else { None }
+    fn json(&self) -> Option<Span> {
+        if let Self::Json(text) = self { Some(*text) } else { None }
     }
 
     fn batch(&self) -> Option<&RecordBatch> {
@@ -35,6 +38,7 @@ impl Record {
 
 pub(crate) struct Messages {
     pub records: Vec<Record>,
+    pub arena: Arena,
     /// The columns that come with the messages, with a value for each row.
     pub envelope: RecordBatch,
     /// The rows that delete the row with their key, in order.
@@ -66,7 +70,8 @@ impl Messages {
                     (slicer.numbered_from(row as u64 + 1).send(&batch, outlet)?, taken, batch.num_rows())
                 }
                 None => {
-                    let json = JsonChunk::of_messages(rest.iter().map_while(Record::json), sizing, row as u64 + 1, offset);
+                    let texts = rest.iter().map_while(Record::json).map(|text| self.arena.get(text));
+                    let json = JsonChunk::of_messages(texts, sizing, row as u64 + 1, offset);
                     let (records, bytes) = json.size();
                     let body = Body::Messages(json, self.envelope.slice(row, records));
                     offset += bytes as u64;

@@ -1,6 +1,7 @@
 //! The formats. A reader cuts its source into chunks of whole records, in order and cheaply; the costly part,
 //! [`Chunk::decode`], then runs on any core.
 
+pub(crate) mod arena;
 pub(crate) mod batches;
 pub(crate) mod csv;
 pub(crate) mod geoparquet;

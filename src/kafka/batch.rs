@@ -1,73 +1,122 @@
 //! Messages as they came from the broker.
 
-use bytes::{Bytes, BytesMut};
-use rdkafka::message::{BorrowedMessage, Headers, Message as _};
+use std::ops::Range;
 
-use super::ByPartition;
+use super::{ByPartition, intake::Fetched};
+use crate::format::arena::{Arena, Span};
 
-/// Messages are copied into blocks of this size, so that none needs an allocation of its own.
-const BLOCK: usize = 256 << 10;
 /// What is held for a message beside its bytes, from here to the store.
-const OVERHEAD: usize = 2 * size_of::<Message>();
+const OVERHEAD: usize = size_of::<Held>() + 40;
 
-pub(crate) struct Message {
-    pub partition: i32,
-    pub offset: i64,
-    /// In milliseconds.
-    pub timestamp: Option<i64>,
-    pub key: Option<Bytes>,
-    /// None in a tombstone.
-    pub value: Option<Bytes>,
-    pub headers: Vec<(Bytes, Option<Bytes>)>,
+struct Held {
+    partition: i32,
+    offset: i64,
+    timestamp: i64,
+    key: Option<Span>,
+    value: Option<Span>,
+    headers: Range<u32>,
 }
 
 #[derive(Default)]
 pub(crate) struct Batch {
     /// Each partition's are in its order.
-    pub messages: Vec<Message>,
+    messages: Vec<Held>,
+    headers: Vec<(Span, Option<Span>)>,
+    pub(super) arena: Arena,
     /// Where each partition goes on. That may be well past its last message, since transactions leave gaps.
     pub next: ByPartition,
     /// Every partition has been read to its end.
     pub is_last: bool,
     pub(super) bytes: usize,
-    block: BytesMut,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    batch: &'a Batch,
+    held: &'a Held,
+}
+
+impl<'a> Message<'a> {
+    pub fn partition(self) -> i32 {
+        self.held.partition
+    }
+
+    pub fn offset(self) -> i64 {
+        self.held.offset
+    }
+
+    /// In milliseconds.
+    pub fn timestamp(self) -> Option<i64> {
+        Some(self.held.timestamp).filter(|millis| *millis != -1)
+    }
+
+    pub fn key(self) -> Option<&'a [u8]> {
+        self.held.key.map(|key| self.batch.arena.get(key))
+    }
+
+    /// None in a tombstone.
+    pub fn value(self) -> Option<&'a [u8]> {
+        self.held.value.map(|value| self.batch.arena.get(value))
+    }
+
+    pub(super) fn spans(self) -> (Option<Span>, Option<Span>) {
+        (self.held.key, self.held.value)
+    }
+
+    pub fn headers(self) -> impl DoubleEndedIterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let (Batch { arena, headers, .. }, own) = (self.batch, &self.held.headers);
+        headers[own.start as usize..own.end as usize].iter().map(|(name, value)| (arena.get(*name), value.map(|value| arena.get(value))))
+    }
 }
 
 impl Batch {
-    fn keep(&mut self, bytes: &[u8]) -> Bytes {
-        if self.block.capacity() < bytes.len() {
-            self.block = BytesMut::with_capacity(BLOCK.max(bytes.len()));
-        }
+    pub(super) fn with_capacity(messages: usize) -> Self {
+        Self { messages: Vec::with_capacity(messages), ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn message(&self, at: usize) -> Message<'_> {
+        Message { batch: self, held: &self.messages[at] }
+    }
+
+    pub fn messages(&self, range: Range<usize>) -> impl Iterator<Item = Message<'_>> {
+        self.messages[range].iter().map(|held| Message { batch: self, held })
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Span {
         self.bytes += bytes.len();
-        self.block.extend_from_slice(bytes);
-        self.block.split().freeze()
+        self.arena.keep(bytes)
     }
 
     /// Notes where the last run of messages ends.
-    pub(super) fn end_run(&mut self) {
+    fn end_run(&mut self) {
         if let Some(last) = self.messages.last() {
             let next = self.next.entry(last.partition).or_default();
             *next = (last.offset + 1).max(*next);
         }
     }
 
-    pub(super) fn push(&mut self, message: &BorrowedMessage, wants_headers: bool) {
-        let mut headers = Vec::new();
-        for (all, at) in
-            wants_headers.then(|| message.headers()).flatten().into_iter().flat_map(|all| (0..all.count()).map(move |at| (all, at)))
-        {
-            // `rdkafka` panics on a name that is not UTF-8, which Kafka's protocol forbids.
-            let header = crate::error::contain_panic(|| all.try_get(at)).ok().flatten();
-            let (name, value) = header.map_or(("\u{fffd}", None), |header| (header.key, header.value));
-            headers.push((self.keep(name.as_bytes()), value.map(|value| self.keep(value))));
+    pub(super) fn close(&mut self) {
+        self.end_run();
+        self.arena.seal();
+    }
+
+    pub(super) fn push(&mut self, message: &Fetched, wants_headers: bool) {
+        let first_header = self.headers.len();
+        for (name, value) in wants_headers.then(|| message.headers()).into_iter().flatten() {
+            let header = (self.keep(name), value.map(|value| self.keep(value)));
+            self.headers.push(header);
         }
-        let (key, value) = (message.key().map(|key| self.keep(key)), message.payload().map(|value| self.keep(value)));
-        let (partition, offset, timestamp) = (message.partition(), message.offset(), message.timestamp().to_millis());
-        self.bytes += OVERHEAD + size_of_val(headers.as_slice());
+        let (key, value) = (message.key().map(|key| self.keep(key)), message.value().map(|value| self.keep(value)));
+        let (partition, offset, timestamp) = (message.partition(), message.offset(), message.timestamp());
+        self.bytes += OVERHEAD + size_of_val(&self.headers[first_header..]);
         // Messages come in long runs of one partition.
         if self.messages.last().is_some_and(|last| last.partition != partition) {
             self.end_run();
         }
-        self.messages.push(Message { partition, offset, timestamp, key, value, headers });
+        self.messages.push(Held { partition, offset, timestamp, key, value, headers: first_header as u32..self.headers.len() as u32 });
     }
 }

@@ -21,8 +21,9 @@ const DEFAULTS: [(&str, &str); 10] = [
     // This is how partitions that were added are found.
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("reconnect.backoff.max.ms", "3000"),
-    ("queued.max.messages.kbytes", "16384"),
-    ("queued.min.messages", "50000"),
+    // This also bounds a fetch. Each message that waits takes some 400 bytes more.
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "20000"),
     // With the usual second, a full queue would run dry before the next fetch.
     ("fetch.queue.backoff.ms", "10"),
 ];

@@ -9,6 +9,7 @@ mod batch;
 mod client;
 mod content;
 mod envelope;
+mod intake;
 mod member;
 mod overflow;
 mod reader;

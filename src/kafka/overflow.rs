@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
@@ -39,7 +38,7 @@ fn closed(mut object: Vec<u8>) -> Option<Vec<u8>> {
 
 impl Overflow<'_> {
     /// None if the record is not a JSON object.
-    pub fn rewrite(&mut self, record: &[u8]) -> Option<Bytes> {
+    pub fn rewrite(&mut self, record: &[u8]) -> Option<Vec<u8>> {
         // This also refuses a repeated key, which a map would drop.
         let mut kept = Vec::new();
         let (mut lists, moved) = self.split(Some(record).filter(|record| json::is_json(record, self.depth))?, "", &mut kept)?;
@@ -51,7 +50,7 @@ impl Overflow<'_> {
             add(&mut kept, OVERFLOW_COLUMN, &moved);
             self.is_used = true;
         }
-        Some(closed(kept).map_or(Bytes::from_static(b"{}"), Bytes::from))
+        Some(closed(kept).unwrap_or_else(|| b"{}".to_vec()))
     }
 
     /// Adds the members that have columns to `flat`, by their dotted paths. Gives the lists that stay in place, and the
@@ -99,8 +98,8 @@ mod tests {
             is_used: false,
         };
         let rewritten = overflow.rewrite(br#"{"n":null,"a":1,"o":{"b":2,"c":1.10},"d":[3],"Z":4}"#).unwrap();
-        assert_eq!(rewritten, r#"{"a":1,"o.b":2,"Z":4,"_overflow":{"o":{"c":1.10},"d":[3]}}"#);
-        assert_eq!(overflow.rewrite(br#"{"A":1,"O":{"b":2},"z":3}"#).unwrap(), r#"{"a":1,"o.b":2,"Z":3}"#);
+        assert_eq!(rewritten, br#"{"a":1,"o.b":2,"Z":4,"_overflow":{"o":{"c":1.10},"d":[3]}}"#);
+        assert_eq!(overflow.rewrite(br#"{"A":1,"O":{"b":2},"z":3}"#).unwrap(), br#"{"a":1,"o.b":2,"Z":3}"#);
         assert_eq!(overflow.rewrite(br#"{"a":1,"a":2}"#), None);
     }
 }

@@ -2,18 +2,20 @@
 
 use std::{
     collections::BTreeSet,
+    ops::ControlFlow,
     time::{Duration, Instant},
 };
 
 use rdkafka::{
     Offset,
-    consumer::{BaseConsumer, Consumer, DefaultConsumerContext},
+    consumer::{Consumer, DefaultConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
 };
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
     Batch, ByPartition, Settings,
+    intake::Intake,
     member::{list, numbers},
 };
 use crate::error::{Error, Result};
@@ -39,17 +41,19 @@ pub(crate) fn read(
     wants_headers: bool,
 ) -> Result<mpsc::Receiver<Result<Batch>>> {
     let client = settings.client(&[], DefaultConsumerContext)?;
+    let intake =
+        Intake::new(client, &settings.topic, from.keys().copied()).ok_or_else(|| settings.unavailable("a partition has no queue"))?;
     let assignment = list(&settings.topic, from.iter().map(|(partition, offset)| (*partition, Offset::Offset(*offset))))?;
-    client.assign(&assignment).map_err(|cause| settings.unavailable(cause))?;
+    intake.client().assign(&assignment).map_err(|cause| settings.unavailable(cause))?;
     let (outbox, batches) = mpsc::channel(1);
-    let reader = Reader { client, settings: settings.clone(), closing, wants_headers, unfinished: from.keys().copied().collect(), outbox };
+    let reader = Reader { intake, settings: settings.clone(), closing, wants_headers, unfinished: from.keys().copied().collect(), outbox };
     let runtime = Handle::current();
     std::thread::Builder::new().name("kafka-reader".to_owned()).spawn(move || reader.run(&runtime)).map_err(Error::internal)?;
     Ok(batches)
 }
 
 struct Reader {
-    client: BaseConsumer,
+    intake: Intake,
     settings: Settings,
     closing: Closing,
     /// Asking a message for them costs much, even if it has none.
@@ -61,11 +65,13 @@ struct Reader {
 
 impl Reader {
     fn run(mut self, runtime: &Handle) {
+        let mut last_count = 0;
         // Waiting for room first keeps a third batch from filling.
         while let Ok(room) = runtime.block_on(self.outbox.clone().reserve_owned()) {
-            let mut batch = Batch::default();
+            let mut batch = Batch::with_capacity(last_count + last_count / 16);
             let (filled, is_last) = (self.fill(&mut batch), batch.is_last);
-            batch.end_run();
+            batch.close();
+            last_count = batch.len();
             room.send(Ok(batch));
             if let Err(cause) = filled {
                 self.outbox.blocking_send(Err(cause)).ok();
@@ -77,34 +83,47 @@ impl Reader {
     }
 
     fn fill(&mut self, batch: &mut Batch) -> Result<()> {
-        use RDKafkaErrorCode::*;
         let (closing, mut deadline) = (self.closing, Instant::now() + IDLE);
-        let mut is_flowing = false;
-        while batch.messages.len() < closing.rows && batch.bytes < closing.bytes && !self.outbox.is_closed() {
-            // Reading the clock, as a poll that may wait also does, costs as much as taking a message.
-            is_flowing &= !batch.messages.len().is_multiple_of(256);
-            if (closing.at_end && self.unfinished.is_empty()) || (!is_flowing && Instant::now() > deadline) {
-                break;
-            }
-            let polled = self.client.poll(if is_flowing { Duration::ZERO } else { POLL });
-            is_flowing = polled.is_some();
-            match polled {
-                None => {}
-                Some(Ok(message)) => {
-                    deadline = if batch.messages.is_empty() { Instant::now() + closing.time } else { deadline };
-                    batch.push(&message, self.wants_headers);
+        let is_full = |batch: &Batch, unfinished: &BTreeSet<i32>| {
+            batch.len() >= closing.rows || batch.bytes >= closing.bytes || (closing.at_end && unfinished.is_empty())
+        };
+        while !is_full(batch, &self.unfinished) && Instant::now() <= deadline && !self.outbox.is_closed() {
+            let mut failure = None;
+            self.intake.take(POLL, &mut |fetched| {
+                match fetched.code() {
+                    RDKafkaErrorCode::NoError => {
+                        deadline = if batch.len() == 0 { Instant::now() + closing.time } else { deadline };
+                        batch.push(&fetched, self.wants_headers);
+                    }
+                    RDKafkaErrorCode::PartitionEOF => drop(self.unfinished.remove(&fetched.partition())),
+                    code => failure = Some(KafkaError::MessageConsumption(code)).filter(may_skip_messages),
                 }
-                Some(Err(KafkaError::PartitionEOF(partition))) => drop(self.unfinished.remove(&partition)),
-                Some(Err(KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut))) => {}
-                // After any other error librdkafka may skip messages, so reading starts again from the store's offsets.
-                Some(Err(cause)) => return Err(self.settings.unavailable(cause)),
+                if failure.is_some() || is_full(batch, &self.unfinished) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            if let Some(cause) = failure.or_else(|| self.client_failure()) {
+                return Err(self.settings.unavailable(cause));
             }
         }
-        let passed = self.client.position().and_then(|positions| numbers(&positions)).map_err(|cause| self.settings.unavailable(cause))?;
+        let positions = self.intake.client().position();
+        let passed = positions.and_then(|positions| numbers(&positions)).map_err(|cause| self.settings.unavailable(cause))?;
         for (partition, offset) in passed {
             batch.next.entry(partition).and_modify(|next| *next = offset.max(*next)).or_insert(offset);
         }
         batch.is_last = closing.at_end && self.unfinished.is_empty();
         Ok(())
     }
+
+    /// What the client has to say of itself. A message that came this way would be out of its order.
+    fn client_failure(&self) -> Option<KafkaError> {
+        let stray = KafkaError::MessageConsumption(RDKafkaErrorCode::State);
+        std::iter::from_fn(|| self.intake.client().poll(Duration::ZERO))
+            .map(|polled| polled.err().unwrap_or(stray.clone()))
+            .find(may_skip_messages)
+    }
+}
+
+/// After such an error, reading starts again from the store's offsets.
+fn may_skip_messages(cause: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    !matches!(cause, KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut))
 }

@@ -32,9 +32,9 @@ pub(super) fn split_prefix(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
 }
 
 /// The schema and the data of a message's key or value. An id in the header wins, and the data then has no prefix.
-pub(super) fn unframed<'a>(message: &Message, header: &str, bytes: &'a [u8]) -> Option<(SchemaId, &'a [u8])> {
-    match message.headers.iter().rfind(|(name, _)| name == header) {
-        Some((_, id)) => Some((split_prefix(id.as_ref()?)?.0, bytes)),
+pub(super) fn unframed<'a>(message: Message, header: &str, bytes: &'a [u8]) -> Option<(SchemaId, &'a [u8])> {
+    match message.headers().rfind(|(name, _)| *name == header.as_bytes()) {
+        Some((_, id)) => Some((split_prefix(id?)?.0, bytes)),
         None => split_prefix(bytes),
     }
 }

@@ -104,7 +104,7 @@ pub struct ConsumeSpec {
     #[arg(long, value_name = "TABLE", help_heading = MESSAGES)]
     pub dead_letters: Option<String>,
 
-    /// Commit when the messages take this much; 16MiB by default, 64MiB into Delta
+    /// Commit when the messages take this much; 32MiB by default, 64MiB into Delta
     #[arg(long, value_name = "SIZE", help_heading = BATCHES)]
     pub batch_size: Option<Size>,
     /// Commit this long after a batch's first message; 1s by default, 60s into Delta

@@ -354,3 +354,8 @@ def test_messages_that_inflate_commit_in_parts(consume, cli, topic, sqlite):
 
 def test_dead_letters_need_a_table_of_their_own(consume, topic, sqlite):
     assert "--dead-letters" in consume.error(topic, sqlite, *SKIP, "--dead-letters", "events", status=2)
+
+
+def test_dead_letters_cannot_take_the_rows_table_by_its_full_name(consume, topic, postgres):
+    ((schema,),) = postgres.sql("select current_schema()")
+    assert "--dead-letters" in consume.error(topic, postgres, *SKIP, "--dead-letters", f"{schema}.events", status=2)

@@ -24,7 +24,7 @@ use crate::{
 type Mark = (i32, i64, Option<i64>);
 
 impl Consumer {
-    pub(super) fn dead_letters(&self, letters: &[(&Message, &str)]) -> Result<Entry> {
+    pub(super) fn dead_letters(&self, letters: &[(Message, &str)]) -> Result<Entry> {
         let (batch, import) = (kafka::dead_letters(&self.settings.topic, letters)?, &self.spec.import);
         let spec = ImportSpec { migrations: import.migrations.clone(), owner: import.owner.clone(), ..ImportSpec::default() };
         let supply = Supply::Batches(batch.schema(), Arc::new([batch]));
@@ -35,7 +35,7 @@ impl Consumer {
     /// table's, an earlier try has stored some. `filed` keeps what is stored of this batch.
     pub(super) async fn store_letters_alone(
         &mut self,
-        letters: &[(&Message, &str)],
+        letters: &[(Message<'_>, &str)],
         filed: &mut Option<HashSet<Mark>>,
         positions: &Positions,
         over: &CancellationToken,
@@ -49,9 +49,9 @@ impl Consumer {
             *filed = Some(within(over, stored_marks(&mut *catalog, &of.table, positions)).await?);
         }
         let filed = filed.get_or_insert_default();
-        let is_new = |(message, _): &(&Message, &str)| filed.insert((message.partition, message.offset, message.timestamp));
+        let is_new = |(message, _): &(Message, &str)| filed.insert((message.partition(), message.offset(), message.timestamp()));
         let letters = Vec::from_iter(letters.iter().copied().filter(is_new));
-        let next = ByPartition::from_iter(letters.iter().map(|(message, _)| (message.partition, message.offset + 1)));
+        let next = ByPartition::from_iter(letters.iter().map(|(message, _)| (message.partition(), message.offset() + 1)));
         let step = |(partition, next): (i32, i64)| Move {
             partition,
             from: stored.get(&partition).copied(),

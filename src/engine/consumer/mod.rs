@@ -79,9 +79,7 @@ impl Consumer {
         }
         let letters_table =
             spec.dead_letters.as_deref().map_or_else(|| Ok(table.sibling(format!("{}_dead_letters", table.name))), TableName::parse)?;
-        if names::same(&letters_table.plain(), &table.plain()) {
-            fail!(Usage, "--dead-letters names the table of the rows; give it another");
-        }
+        check_apart(&table, &letters_table)?;
         let envelope = Vec::from_iter(kafka::envelope_columns(&spec).into_iter().flatten());
         if names::distinct(&envelope) != envelope {
             fail!(Usage, "the columns for a message's key, headers, partition, offset and timestamp each need a name of their own");
@@ -185,7 +183,7 @@ impl Consumer {
         let (spec, makes_files) = (&self.spec, self.capabilities().lays_out_files);
         let closing = Closing {
             rows: spec.import.batch_rows.map_or(usize::MAX, usize::from),
-            bytes: spec.batch_size.map_or(if makes_files { 64 << 20 } else { 16 << 20 }, Size::bytes).clamp(1, 1 << 30),
+            bytes: spec.batch_size.map_or(if makes_files { 64 << 20 } else { 32 << 20 }, Size::bytes).clamp(1, 1 << 30),
             time: spec.batch_time.map_or(Duration::from_secs(if makes_files { 60 } else { 1 }), |time| time.0.min(Period::LONGEST)),
             at_end: spec.until_end,
         };
@@ -207,7 +205,12 @@ impl Consumer {
 
     async fn subscription(&self) -> Result<Subscription> {
         self.engine.store.learn().await?;
-        Ok(Subscription { table: self.resolved(&self.table).await?, topic: self.settings.topic.clone() })
+        let table = self.resolved(&self.table).await?;
+        // Only the store knows whether a name with a schema and one without are the same.
+        if self.spec.dead_letters.is_some() {
+            check_apart(&table, &self.resolved(&self.letters_table).await?)?;
+        }
+        Ok(Subscription { table, topic: self.settings.topic.clone() })
     }
 
     async fn resolved(&self, table: &TableName) -> Result<TableName> {
@@ -232,6 +235,13 @@ impl Consumer {
         }
         self.report.job = report.job;
     }
+}
+
+fn check_apart(rows: &TableName, letters: &TableName) -> Result<()> {
+    if names::same(&letters.plain(), &rows.plain()) {
+        fail!(Usage, "--dead-letters names the table of the rows; give it another");
+    }
+    Ok(())
 }
 
 async fn within<T>(turn: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {

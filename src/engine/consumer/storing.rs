@@ -32,20 +32,20 @@ struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn bad(&self) -> Vec<(&'a Message, &str)> {
-        let bad = |at: usize| {
-            if let Content::Bad(reason) = &self.decoded.contents[at] { Some((&self.batch.messages[at], reason.as_str())) } else { None }
-        };
-        self.range.clone().filter_map(bad).collect()
+    fn bad(&self) -> Vec<(Message<'a>, &str)> {
+        let contents = self.decoded.contents[self.range.clone()].iter().zip(self.range.clone());
+        contents
+            .filter_map(|(content, at)| if let Content::Bad(reason) = content { Some((self.batch.message(at), &**reason)) } else { None })
+            .collect()
     }
 
     /// Where each partition goes on afterwards.
     fn next(&self, before: &ByPartition) -> ByPartition {
         let mut next = before.clone();
-        if self.range.end == self.batch.messages.len() {
+        if self.range.end == self.batch.len() {
             self.batch.next.iter().for_each(|(partition, offset)| _ = next.entry(*partition).and_modify(|next| *next = *offset.max(next)));
         } else {
-            next.extend(self.batch.messages[self.range.clone()].iter().map(|message| (message.partition, message.offset + 1)));
+            next.extend(self.batch.messages(self.range.clone()).map(|message| (message.partition(), message.offset() + 1)));
         }
         next
     }
@@ -82,7 +82,7 @@ impl Consumer {
             }
             self.store_part(Part { batch: &batch, decoded: &mut decoded, range: start..end, ends: &ends }, member, positions, over).await?;
             start = end;
-            if start == batch.messages.len() {
+            if start == batch.len() {
                 return Ok(());
             } else if start == count {
                 drop(decoded);
@@ -105,7 +105,7 @@ impl Consumer {
         let mut filed: Option<HashSet<_>> = None;
         let (next, report) = loop {
             let mut next = part.next(&positions.next);
-            next.extend(part.bad().iter().rev().filter(|_| !skips).map(|(message, _)| (message.partition, message.offset)));
+            next.extend(part.bad().iter().rev().filter(|_| !skips).map(|(message, _)| (message.partition(), message.offset())));
             let (moves, (messages, owners)) = (positions.moves(&next), self.messages(&part, &next)?);
             let (letters, mut entries) = (if skips { part.bad() } else { Vec::new() }, Vec::new());
             let entry = || {
@@ -146,7 +146,7 @@ impl Consumer {
                 return Err(cause);
             }
             for (row, reason) in refused.into_iter().rev() {
-                part.decoded.contents[owners[row as usize - 1]] = Content::Bad(reason);
+                part.decoded.contents[owners[row as usize - 1] as usize] = Content::bad(reason);
             }
         };
         let moves = positions.moves(&next);
@@ -162,10 +162,12 @@ impl Consumer {
         }
         self.note_done(&part, positions, report);
         match part.bad().first().filter(|_| !skips) {
-            Some((Message { partition, offset, .. }, reason)) => fail!(
+            Some((message, reason)) => fail!(
                 BadRow,
-                "topic {}, partition {partition}, offset {offset}: {reason}; all before it is stored, and --on-error skip makes it a dead letter",
-                self.settings.topic
+                "topic {}, partition {}, offset {}: {reason}; all before it is stored, and --on-error skip makes it a dead letter",
+                self.settings.topic,
+                message.partition(),
+                message.offset()
             ),
             None => Ok(()),
         }
@@ -198,27 +200,32 @@ impl Consumer {
     }
 
     /// The good messages before `next`, and for each of their rows the message that it is from.
-    fn messages(&self, part: &Part, next: &ByPartition) -> Result<(Arc<Messages>, Vec<usize>)> {
-        let (mut records, mut owners, mut deletions) = (Vec::with_capacity(part.range.len()), Vec::new(), Vec::new());
-        let all = &part.batch.messages;
-        for at in part.range.clone().filter(|at| next.get(&all[*at].partition).is_some_and(|next| all[*at].offset < *next)) {
-            match &part.decoded.contents[at] {
+    fn messages(&self, part: &Part, next: &ByPartition) -> Result<(Arc<Messages>, Vec<u32>)> {
+        let Part { batch, decoded, range, .. } = part;
+        let (mut records, mut owners, mut deletions) = (Vec::with_capacity(range.len()), Vec::with_capacity(range.len()), Vec::new());
+        // A partition, and its entry in `next`. Messages come in long runs of one.
+        let mut run = (-1, None);
+        for (message, at) in batch.messages(range.clone()).zip(range.start as u32..) {
+            if run.0 != message.partition() {
+                run = (message.partition(), next.get(&message.partition()));
+            }
+            match &decoded.contents[at as usize] {
+                _ if run.1.is_none_or(|next| message.offset() >= *next) => {}
                 content @ (Content::Row(text) | Content::Tombstone(Some(text))) => {
-                    records.push(Record::Json(text.clone()));
+                    records.push(Record::Json(*text));
                     owners.push(at);
                     deletions.extend(matches!(content, Content::Tombstone(_)).then_some(owners.len() as u64));
                 }
                 Content::Batches(batches) => {
-                    records.extend(batches.iter().cloned().map(Record::Rows));
+                    records.extend(batches.iter().map(|rows| Record::Rows(Box::new(rows.clone()))));
                     owners.extend(std::iter::repeat_n(at, batches.iter().map(|batch| batch.num_rows()).sum()));
                 }
                 Content::Tombstone(None) | Content::Bad(_) => {}
             }
         }
-        let (messages, keys) =
-            (Vec::from_iter(owners.iter().map(|at| &all[*at])), Vec::from_iter(owners.iter().filter_map(|at| part.decoded.keys.get(*at))));
-        let envelope = kafka::envelope(&self.spec, &messages, &keys, self.has_binary_key)?;
-        Ok((Arc::new(Messages { records, envelope, deletions, types: part.decoded.types.clone(), refused: Default::default() }), owners))
+        let envelope = kafka::envelope(&self.spec, batch, decoded, &owners, self.has_binary_key)?;
+        let (arena, types) = (decoded.arena.share(), decoded.types.clone());
+        Ok((Arc::new(Messages { records, arena, envelope, deletions, types, refused: Default::default() }), owners))
     }
 
     /// Spells each column's keys alike, and moves those for which the table has no room into its overflow column.
@@ -242,10 +249,11 @@ impl Consumer {
             depth,
             is_used: false,
         };
-        for content in &mut part.decoded.contents[part.range.clone()] {
+        let Contents { contents, arena, .. } = part.decoded;
+        for content in &mut contents[part.range.clone()] {
             if let Content::Row(text) = content {
-                let bad = || Content::Bad("it is not a JSON object, repeats a key, or nests deeper than --max-depth".to_owned());
-                *content = overflow.rewrite(text).map_or_else(bad, Content::Row);
+                let bad = || Content::bad("it is not a JSON object, repeats a key, or nests deeper than --max-depth");
+                *content = overflow.rewrite(arena.get(*text)).map_or_else(bad, |row| Content::Row(arena.keep(&row)));
             }
         }
         part.decoded.types.retain(|(path, _)| overflow.columns.contains(&column_of(path)));

@@ -25,7 +25,7 @@ pub(super) struct JsonChunk {
 
 impl JsonChunk {
     /// As many as make a chunk. Each counts as one line.
-    pub fn of_messages<'a>(messages: impl Iterator<Item = &'a bytes::Bytes>, sizing: super::Sizing, first_line: u64, offset: u64) -> Self {
+    pub fn of_messages<'a>(messages: impl Iterator<Item = &'a [u8]>, sizing: super::Sizing, first_line: u64, offset: u64) -> Self {
         let (mut text, mut records) = (Vec::with_capacity(sizing.bytes + sizing.bytes / 8), Vec::new());
         for message in messages.take(sizing.rows(1)) {
             records.push(text.len()..text.len() + message.len());
