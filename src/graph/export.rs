@@ -29,28 +29,36 @@ pub(crate) enum Part<'a> {
     EdgeType(&'a str),
 }
 
-/// A column's type so far, and whether a float would alter one of its whole numbers.
+/// A column's type so far.
 #[derive(Clone, Copy)]
-struct Found(LogicalType, bool);
+struct Found {
+    ty: LogicalType,
+    /// A float would alter one of its whole numbers.
+    is_long: bool,
+    /// It is text, though some of its values are not.
+    is_mixed: bool,
+}
 
 impl Found {
     fn of(json: &str) -> Self {
-        match (json.bytes().next(), json.parse::<i64>()) {
-            (_, Ok(whole)) => Self(LogicalType::Int64, u128::from(whole.unsigned_abs()) > EXACT_IN_FLOAT as u128),
-            (Some(b't' | b'f'), _) => Self(LogicalType::Boolean, false),
-            (Some(b'[' | b'{'), _) => Self(LogicalType::Json, false),
-            (Some(b'-' | b'0'..=b'9'), _) if exact_float(json).is_some() => Self(LogicalType::Float64, false),
-            _ => Self(LogicalType::String, false),
-        }
+        let whole = json.parse::<i64>().ok();
+        let ty = match json.bytes().next() {
+            _ if whole.is_some() => LogicalType::Int64,
+            Some(b't' | b'f') => LogicalType::Boolean,
+            Some(b'[' | b'{') => LogicalType::Json,
+            Some(b'-' | b'0'..=b'9') if exact_float(json).is_some() => LogicalType::Float64,
+            _ => LogicalType::String,
+        };
+        let is_long = whole.is_some_and(|whole| u128::from(whole.unsigned_abs()) > EXACT_IN_FLOAT as u128);
+        Self { ty, is_long, is_mixed: ty == LogicalType::String && !json.starts_with('"') }
     }
 
-    /// Values of mixed kinds are text.
     fn join(self, other: Self) -> Self {
-        let is_long = self.1 || other.1;
-        match (self.0, other.0) {
-            (a, b) if a == b => Self(a, is_long),
-            (a, b) if a.is_number() && b.is_number() && !is_long => Self(LogicalType::Float64, false),
-            _ => Self(LogicalType::String, false),
+        let (is_long, is_mixed) = (self.is_long || other.is_long, self.is_mixed || other.is_mixed);
+        match (self.ty, other.ty) {
+            (a, b) if a == b => Self { ty: a, is_long, is_mixed },
+            (a, b) if a.is_number() && b.is_number() && !is_long => Self { ty: LogicalType::Float64, is_long, is_mixed },
+            _ => Self { ty: LogicalType::String, is_long, is_mixed: true },
         }
     }
 }
@@ -102,7 +110,7 @@ impl Reading {
 }
 
 /// None if it has no rows.
-pub(crate) async fn read(graph: &mut dyn GraphReader, part: Part<'_>) -> Result<Option<(SchemaRef, Batches)>> {
+pub(crate) async fn read(graph: &mut dyn GraphReader, part: Part<'_>, notices: &mut Vec<String>) -> Result<Option<(SchemaRef, Batches)>> {
     let mut spooling = Spooling { lines: BufWriter::new(tempfile::tempfile().map_err(Spool::failed)?), columns: IndexMap::new(), rows: 0 };
     let ids: &[&str] = match part {
         Part::Label(label) => {
@@ -115,10 +123,19 @@ pub(crate) async fn read(graph: &mut dyn GraphReader, part: Part<'_>) -> Result<
         }
     };
     let Spooling { lines, columns, rows: 1.. } = spooling else { return Ok(None) };
+    let (Part::Label(name) | Part::EdgeType(name)) = part;
+    notices.extend(
+        columns
+            .iter()
+            .filter(|(_, found)| found.is_mixed)
+            .map(|(column, _)| format!("{name}: no one type holds all values of the property {column:?}, so it is exported as text")),
+    );
     let mut file = lines.into_inner().map_err(Spool::failed)?;
     file.rewind().map_err(Spool::failed)?;
-    let typed =
-        ids.iter().map(|name| ((*name).to_owned(), LogicalType::String)).chain(columns.iter().map(|(name, found)| (name.clone(), found.0)));
+    let typed = ids
+        .iter()
+        .map(|name| ((*name).to_owned(), LogicalType::String))
+        .chain(columns.iter().map(|(name, found)| (name.clone(), found.ty)));
     let rows = TextRows::new(&Vec::from_iter(typed));
     let (schema, reading) = (rows.schema(), Reading { lines: BufReader::new(file).lines(), columns, rows });
     let batches = stream::try_unfold(reading, async |mut reading| {

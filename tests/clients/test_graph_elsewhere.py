@@ -218,8 +218,9 @@ def test_an_export_keeps_values_of_mixed_kinds_and_matches_labels_exactly(cli, g
         """)
     )
 
-    export(graph, "--label", "P_Q", "--to", "out.jsonl")
+    [done] = export(graph, "--label", "P_Q", "--to", "out.jsonl")["tables"]
 
+    assert sorted(notice.split('"')[1] for notice in done["notices"] if "exported as text" in notice) == ["v", "w"]
     a, b = sorted(map(json.loads, (cli.folder / "out.jsonl").read_text().splitlines()), key=lambda row: row["_id"])
     assert (str(a["v"]).removesuffix(".0"), float(b["v"])) == ("9007199254740993", 0.5)
     assert (json.loads(a["w"]), b["w"], b["day"]) == (["x", "y"], "z", "2024-03-01T10:00:00.123456789")

@@ -372,6 +372,19 @@ def test_the_keys_and_digits_that_json_ld_drops_are_named(cli, graph):
     assert noticed(graph.load(("rdf", cli.write("plain.jsonld", '{"name": "Ada"}'))), "no statements")
 
 
+def test_the_statements_that_json_ld_drops_for_an_invalid_term_are_counted(cli, graph):
+    ada = {"@id": ADA, f"{EX}name": "Ada"}
+    others = [
+        {"@id": f"{EX}Charles Babbage", f"{EX}name": "Charles"},
+        {"@id": ADA, f"{EX}knows": {"@id": f"{EX}Mary Somerville"}},
+        {"@id": ADA, f"{EX}title": {"@value": "Countess", "@language": "en_GB"}},
+    ]
+    assert not noticed(graph.load(("rdf", cli.write("clean.jsonld", json.dumps([ada])))), "left out")
+    report = graph.load(("rdf", cli.write("ada.jsonld", json.dumps([ada, *others]))))
+    assert noticed(report, "3 statement(s) are left out", "Charles Babbage")
+    assert graph.nodes() == NAMED
+
+
 def test_deep_json_ld_is_refused_and_a_long_chain_of_terms_is_followed(cli, graph):
     deep = f'{{"{EX}in":' * 3000 + "1" + "}" * 3000
     assert "--max-depth" in graph.refuse(("rdf", cli.write("deep.jsonld", deep)))

@@ -5,6 +5,8 @@ use std::{collections::HashSet, io::Read};
 use indexmap::IndexSet;
 use json_event_parser::{JsonEvent, ReaderJsonParser};
 
+use oxrdf::{BlankNodeRef, GraphName, Literal, NamedNodeRef, Quad, TermRef};
+
 use crate::error::{Result, excerpt, fail, listed};
 
 /// The parser recurses for each term that is defined through another.
@@ -65,4 +67,19 @@ impl Survey {
         let rounded = self.rounded.as_ref().map(|number| format!("{name}: JSON-LD makes {number} a double; in quotes it keeps its digits"));
         undefined.into_iter().chain(rounded)
     }
+}
+
+/// The first term that makes the standard leave this statement out. Keys that no context defines have a notice of their own.
+pub(super) fn invalid_term(quad: &Quad) -> Option<String> {
+    let invalid = |term: TermRef| match term {
+        TermRef::NamedNode(node) => NamedNodeRef::new(node.as_str()).is_err().then(|| node.as_str().to_owned()),
+        TermRef::BlankNode(node) => BlankNodeRef::new(node.as_str()).is_err().then(|| node.to_string()),
+        TermRef::Literal(literal) => match literal.language() {
+            Some(tag) => Literal::new_language_tagged_literal("", tag).is_err().then(|| tag.to_owned()),
+            None => NamedNodeRef::new(literal.datatype().as_str()).is_err().then(|| literal.datatype().as_str().to_owned()),
+        },
+    };
+    let graph = if let GraphName::NamedNode(name) = &quad.graph_name { Some(name.into()) } else { None };
+    let terms = [(&quad.subject).into(), (&quad.predicate).into(), quad.object.as_ref()].into_iter().chain(graph);
+    terms.filter(|_| quad.predicate.as_str().contains(':')).find_map(invalid)
 }

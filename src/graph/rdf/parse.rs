@@ -8,12 +8,12 @@ use std::{
 };
 
 use oxrdf::{NamedOrBlankNode, Term};
-use oxrdfio::{JsonLdProfile, JsonLdProfileSet, LoadedDocument, RdfFormat, RdfParseError, RdfParser};
+use oxrdfio::{JsonLdProfile, JsonLdProfileSet, LoadedDocument, RdfFormat, RdfParseError, RdfParser, ReaderQuadParser};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     blank::BlankIds,
-    json_ld::Survey,
+    json_ld::{self, Survey},
     statements::{Object, Statements},
     xml,
 };
@@ -113,25 +113,13 @@ impl Documents {
             survey.notices(&input.name).for_each(|notice| statements.notice(notice));
         }
         let (line, count_bytes) = (Cell::new(1), |bytes| progress(bytes, 0));
-        let mut reader = BufReader::new(input.stream(stop, &count_bytes)?);
-        if reader.fill_buf().map_err(|cause| input.failure(cause))?.starts_with("\u{feff}".as_bytes()) {
-            reader.consume("\u{feff}".len());
-        }
+        let reader = without_bom(input, stop, &count_bytes)?;
         let reader: Box<dyn Read> = match syntax {
             RdfSyntax::Rdfxml | RdfSyntax::Jsonld | RdfSyntax::N3 => Box::new(ByLine { reader, line: &line, has_ended_line: false }),
             _ => Box::new(reader),
         };
-        let mut parser = RdfParser::from_format(format(syntax, is_streamed));
-        if let Some(base) = self.base.as_ref().or(input.address.as_ref()) {
-            // An uploaded file's name is no IRI, and then a relative one is an error.
-            parser = parser.clone().with_base_iri(base).unwrap_or(parser);
-        }
-        let (contexts, wanted) = (self.contexts.clone(), Arc::new(OnceLock::new()));
-        let missing = wanted.clone();
-        let mut quads = parser.for_reader(reader).with_document_loader(move |url| match contexts.get(url) {
-            Some(content) => Ok(LoadedDocument { url: url.to_owned(), content: content.clone(), format: format(RdfSyntax::Jsonld, false) }),
-            None => Err(missing.get_or_init(|| url.to_owned()).as_str().into()),
-        });
+        let wanted = Arc::new(OnceLock::new());
+        let mut quads = self.quads(input, RdfParser::from_format(format(syntax, is_streamed)), reader, wanted.clone());
         let failure = |cause| -> Error {
             let fault = match cause {
                 RdfParseError::Io(cause) if cause.kind() == io::ErrorKind::OutOfMemory => {
@@ -177,12 +165,47 @@ impl Documents {
                 progress(0, PROGRESS_STEP);
             }
         }
-        if count == 0 && syntax == RdfSyntax::Jsonld {
-            statements.notice(format!("{}: it gives no statements; check its @context", input.name));
-        }
         quads.prefixes().for_each(|(prefix, namespace)| statements.vocabulary.declare(prefix, namespace));
+        drop(quads);
+        if syntax == RdfSyntax::Jsonld {
+            if count == 0 {
+                statements.notice(format!("{}: it gives no statements; check its @context", input.name));
+            }
+            // The standard drops statements with an invalid term without a word, and only a lenient pass shows them.
+            let lenient = RdfParser::from_format(format(syntax, is_streamed)).lenient();
+            let all = self.quads(input, lenient, without_bom(input, stop, &|_| {})?, Arc::default());
+            let mut invalid = all.map_while(Result::ok).filter_map(|quad| json_ld::invalid_term(&quad));
+            if let Some(first) = invalid.next() {
+                let (first, count) = (excerpt(first.as_bytes(), 200), 1 + invalid.count());
+                statements.notice(format!(
+                    "{}: {count} statement(s) are left out, since an IRI, blank node or language tag in each is invalid, such as {first:?}",
+                    input.name
+                ));
+            }
+        }
         Ok(())
     }
+
+    /// `wanted` gets the URL of a context that was not supplied.
+    fn quads<R: Read>(&self, input: &Input, mut parser: RdfParser, reader: R, wanted: Arc<OnceLock<String>>) -> ReaderQuadParser<R> {
+        if let Some(base) = self.base.as_ref().or(input.address.as_ref()) {
+            // An uploaded file's name is no IRI, and then a relative one is an error.
+            parser = parser.clone().with_base_iri(base).unwrap_or(parser);
+        }
+        let contexts = self.contexts.clone();
+        parser.for_reader(reader).with_document_loader(move |url| match contexts.get(url) {
+            Some(content) => Ok(LoadedDocument { url: url.to_owned(), content: content.clone(), format: format(RdfSyntax::Jsonld, false) }),
+            None => Err(wanted.get_or_init(|| url.to_owned()).as_str().into()),
+        })
+    }
+}
+
+fn without_bom<'a>(input: &'a Input, stop: &'a CancellationToken, progress: &'a dyn Fn(u64)) -> Result<impl BufRead + 'a> {
+    let mut reader = BufReader::new(input.stream(stop, progress)?);
+    if reader.fill_buf().map_err(|cause| input.failure(cause))?.starts_with("\u{feff}".as_bytes()) {
+        reader.consume("\u{feff}".len());
+    }
+    Ok(reader)
 }
 
 fn format(syntax: RdfSyntax, is_streamed: bool) -> RdfFormat {
