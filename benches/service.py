@@ -128,6 +128,7 @@ def expect_rows(url: str, tables: list[str], expected: int) -> None:
 class Server:
     pid: int
     address: str
+    http: str
 
     def connect(self) -> flight.FlightClient:
         """A client with a connection of its own."""
@@ -137,13 +138,20 @@ class Server:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
 
 
+def environment(**extra: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("WEIRGATE_")} | extra
+
+
 @contextmanager
-def serving(binary: Path, settings: dict[str, object]) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory() as folder:
-        config, log = Path(folder, "weirgate.yaml"), Path(folder, "log")
+def serving(binary: Path, settings: dict[str, object], place: Path | None = None) -> Iterator[Server]:
+    """It runs in `place`, or in a folder of its own, and has its temporary files in `tmp` there."""
+    with tempfile.TemporaryDirectory() as own:
+        folder = place or Path(own)
+        (folder / "tmp").mkdir()
+        config, log = folder / "weirgate.yaml", folder / "log"
         config.write_text(json.dumps(settings | {"listen": "127.0.0.1:0", "http": "127.0.0.1:0"}))
         command = [str(binary.resolve()), "serve", "--json", "--config", str(config)]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("WEIRGATE_")}
+        env = environment(TMPDIR=str(folder / "tmp"))
         with (
             log.open("wb") as errors,
             subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=errors) as process,
@@ -153,7 +161,8 @@ def serving(binary: Path, settings: dict[str, object]) -> Iterator[Server]:
                 line = process.stdout.readline().decode()
                 if '"listen"' not in line:
                     sys.exit(f"the server did not start: {line}{log.read_text()}")
-                yield Server(process.pid, json.loads(line)["listen"])
+                addresses = json.loads(line)
+                yield Server(process.pid, addresses["listen"], addresses["http"])
             finally:
                 process.kill()
 

@@ -31,7 +31,7 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 from pyarrow import flight
-from service import MIB, database, expect_rows, orders
+from service import MIB, database, environment, expect_rows, orders, serving
 
 ROWS = 500
 OPTIONS = flight.FlightCallOptions(timeout=300)
@@ -46,10 +46,6 @@ SLACK = {
     "Temporary files": 4,
 }
 GONE_AT_REST = "Imports running or waiting", "Temporary files"
-
-
-def environment(**extra: str) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("WEIRGATE_")} | extra
 
 
 @dataclass
@@ -96,41 +92,24 @@ class Service:
 
 
 @contextmanager
-def serving(binary: Path, postgres: str) -> Iterator[Service]:
+def soaked_service(binary: Path, postgres: str) -> Iterator[Service]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for place in ("tmp", "inbox"):
-            (folder / place).mkdir()
+        (folder / "inbox").mkdir()
         (folder / "inbox/stock.csv").write_text("id,item\n" + "".join(f"{n},item {n}\n" for n in range(ROWS)))
         (folder / "inbox/bad.csv").write_text("id,item\n1,nail\nx,bolt\n")
-        settings = {
+        settings: dict[str, object] = {
             "stores": {"default": postgres, "file": "sqlite:store.db", "lake": "delta:lake"},
             "ledger": postgres,
             "staging": "staging",
             "allow_sources": ["inbox"],
-            "listen": "127.0.0.1:0",
-            "http": "127.0.0.1:0",
             # Short, so that expiry and pruning happen many times in a run.
             "lease": "5s",
             "shared_import_timeout": "10s",
             "keep_jobs": "1m",
         }
-        (folder / "weirgate.yaml").write_text(json.dumps(settings))
-        command = [str(binary), "serve", "--json", "--config", "weirgate.yaml"]
-        env = environment(TMPDIR=str(folder / "tmp"))
-        with (
-            (folder / "log").open("wb") as log,
-            subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log) as process,
-        ):
-            try:
-                assert process.stdout
-                line = process.stdout.readline().decode()
-                if '"listen"' not in line:
-                    sys.exit(f"the server did not start: {line}{(folder / 'log').read_text()}")
-                addresses = json.loads(line)
-                yield Service(binary, folder, postgres, process.pid, addresses["listen"], addresses["http"])
-            finally:
-                process.kill()
+        with serving(binary, settings, folder) as server:
+            yield Service(binary, folder, postgres, server.pid, server.address, server.http)
 
 
 class Caller:
@@ -303,7 +282,7 @@ def main() -> None:
     options = parser.parse_args()
 
     done = threading.Event()
-    with database(options.postgres) as url, serving(options.bin.resolve(), url) as service:
+    with database(options.postgres) as url, soaked_service(options.bin.resolve(), url) as service:
         # The tables that others read.
         first = Caller(service, orders(ROWS))
         first.upsert()

@@ -50,8 +50,8 @@ mod text;
 
 pub use arrow;
 pub use engine::{
-    BatchReader, Engine, ExportSpec, Exported, InferredColumn, Job, RelatedTables, Resources, TableColumn, TableInfo, infer_schema,
-    read_batches,
+    BatchReader, Engine, ExportSpec, Exported, InferredColumn, Job, RelatedTables, Resources, ResourcesBuilder, TableColumn, TableInfo,
+    infer_schema, read_batches,
 };
 pub use error::{BadRow, Error, ErrorKind, Result};
 pub use pipeline::Progress;

@@ -19,7 +19,7 @@ pub use graph::RelatedTables;
 pub use job::Job;
 pub(crate) use job::Rows;
 pub use reading::{BatchReader, InferredColumn, infer_schema, read_batches};
-pub use resources::Resources;
+pub use resources::{Resources, ResourcesBuilder};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -112,7 +112,7 @@ pub(crate) async fn until<F: Future>(stop: impl Future<Output = ()>, work: impl 
 impl Engine {
     /// An engine for the store at an address such as `sqlite:PATH` or `postgres://...`, with default resources. It does not connect yet.
     pub fn open(address: &str) -> Result<Self> {
-        Self::with_resources(address, Resources::new(Resources::DEFAULT_MEMORY, 0, 1)?)
+        Self::with_resources(address, Resources::builder().build()?)
     }
 
     /// An engine with resources of the caller's choice, which several engines may share.

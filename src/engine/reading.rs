@@ -32,7 +32,7 @@ pub struct InferredColumn {
 
 async fn prepared(mut spec: ImportSpec) -> Result<(pipeline::Job, Load)> {
     spec.name.get_or_insert_with(|| "source".to_owned());
-    let handle = Job::new(None, Resources::new(Resources::DEFAULT_MEMORY, 0, 1)?);
+    let handle = Job::new(None, Resources::builder().build()?);
     let (job, _) = handle.admitted().await?;
     let load = handle.prepare(&job, (spec, Rows::Sources)).await?;
     Ok((job, load))

@@ -70,6 +70,11 @@ impl Slicer {
     }
 }
 
+/// What the rows take, without the rest of the arrays that they are a slice of.
+pub(crate) fn bytes_in(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
 /// About how many bytes these rows take once expanded.
 fn weight(array: &ArrayRef, rows: Range<usize>) -> usize {
     fn span<O: ArrowNativeType>(offsets: &[O], rows: &Range<usize>) -> Range<usize> {

@@ -15,7 +15,10 @@ use arrow::{
     ipc::{self, CompressionType, MessageHeader},
 };
 
-use super::{Flow, Limits, Outlet, Reader, batches::Slicer};
+use super::{
+    Flow, Limits, Outlet, Reader,
+    batches::{Slicer, bytes_in},
+};
 use crate::error::{Error, Result, contain_panic, error, fail};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -140,7 +143,7 @@ pub(crate) fn read_whole(name: &str, mut bytes: &[u8], limits: Limits) -> Result
 }
 
 pub(crate) fn held_bytes(batch: &RecordBatch) -> usize {
-    batch.num_rows() * 8 + batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>()
+    batch.num_rows() * 8 + bytes_in(batch)
 }
 
 /// A file's footer says where its messages are, and its dictionaries may stand after the batches that use them.

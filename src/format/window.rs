@@ -45,8 +45,9 @@ impl<'a> Window<'a> {
 
     /// Brings at least `wanted` bytes into view, or all that are left.
     pub fn fill(&mut self, wanted: usize) -> Result<()> {
-        // Room for a transcoder's longest character, and for reads that are worth their call.
-        const STEP: usize = 128 << 10;
+        // Room for a transcoder's longest character, and for reads that are worth their call. A fuzzer's input is short, and
+        // must end the view in many places.
+        const STEP: usize = if cfg!(fuzzing) { 16 } else { 128 << 10 };
         if self.view().len() >= wanted || self.at_end {
             return Ok(());
         }

@@ -59,6 +59,13 @@ pub struct Geometry {
     pub dimensions: Option<Dimensions>,
 }
 
+impl Geometry {
+    /// Shapes in this spatial reference, with any coordinates.
+    pub fn with_srid(srid: i32) -> Self {
+        Self { srid, dimensions: None }
+    }
+}
+
 /// The coordinates of a shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -3,6 +3,7 @@
 pub(crate) mod autocommit;
 mod blocking;
 mod by_table;
+mod capabilities;
 mod clickhouse;
 #[cfg(feature = "delta")]
 mod delta;
@@ -26,6 +27,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
+pub(crate) use capabilities::Capabilities;
 use futures::stream::BoxStream;
 pub(crate) use offsets::{Move, Offsets, Position, Subscription};
 pub(crate) use plan::{Claim, Commit, KeyUse, Provenance, QueryWrite, Spread, StoredColumn, StoredTable, TableWrite, WritePlan};
@@ -38,9 +40,8 @@ use self::{
     settle::settled,
 };
 use crate::{
-    convert::fit::Forbidden,
     error::{Error, Result, fail},
-    schema::{Change, Column, TableName, names},
+    schema::{Change, Column, TableName},
     spec::{GraphTables, Receipt, address},
 };
 
@@ -71,85 +72,6 @@ pub(crate) fn open(address: &str) -> Result<Arc<dyn Store>> {
     })
 }
 
-/// What a store can promise and hold. Planning refuses the rest.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Capabilities {
-    /// One commit can cover several tables.
-    pub several_tables: bool,
-    /// A schema change is undone with its import. Otherwise it comes first, once every row has been seen.
-    pub transactional_ddl: bool,
-    pub upsert: bool,
-    /// It has keys and indexes, and [`Transaction::find`].
-    pub finds_keys: bool,
-    /// A transaction goes on after [`Transaction::undo`], so a row that the store refuses can be found.
-    pub savepoints: bool,
-    pub widens: bool,
-    /// It keeps a pipeline file's queries as views and tables.
-    pub runs_queries: bool,
-    /// It sorts and partitions each import's rows itself.
-    pub lays_out_files: bool,
-    /// It has a type for text with few distinct values.
-    pub low_cardinality: bool,
-    /// The receipt and Kafka offsets appear at the same instant as the rows.
-    pub atomic_receipt: bool,
-    /// An open append keeps no other reader or writer waiting, so a client may pace it.
-    pub concurrent_writers: bool,
-    pub only_graphs: bool,
-    pub owners: bool,
-    pub max_columns: usize,
-    pub max_name_bytes: usize,
-    pub reserved_columns: &'static [&'static str],
-    /// The signs that no column's name may have.
-    pub not_in_names: &'static str,
-    /// No name may have a character beyond this one.
-    pub last_in_names: char,
-    pub forbidden: Forbidden,
-}
-
-impl Capabilities {
-    /// It only appends and overwrites, one table at a time, and limits no name or value.
-    pub const LEAST: Self = Self {
-        several_tables: false,
-        transactional_ddl: false,
-        upsert: false,
-        finds_keys: false,
-        savepoints: false,
-        widens: false,
-        runs_queries: false,
-        lays_out_files: false,
-        low_cardinality: false,
-        atomic_receipt: false,
-        concurrent_writers: false,
-        only_graphs: false,
-        owners: false,
-        max_columns: usize::MAX,
-        max_name_bytes: usize::MAX,
-        reserved_columns: &[],
-        not_in_names: "",
-        last_in_names: char::MAX,
-        forbidden: Forbidden { nul: false, nan: false },
-    };
-
-    /// All that a database with transactions does.
-    pub const SQL: Self = Self {
-        several_tables: true,
-        transactional_ddl: true,
-        upsert: true,
-        finds_keys: true,
-        savepoints: true,
-        widens: true,
-        runs_queries: true,
-        atomic_receipt: true,
-        ..Self::LEAST
-    };
-
-    /// The name under which the store can hold a column, which is the same on every import.
-    pub fn storable_name(&self, name: &str) -> String {
-        let plain = name.replace(|sign| sign == '\0' || sign > self.last_in_names || self.not_in_names.contains(sign), "_");
-        if self.reserved_columns.contains(&name) { format!("{name}_") } else { names::shortened(&plain, self.max_name_bytes) }
-    }
-}
-
 /// The longest values that are read, in bytes, where a driver needs its buffers made beforehand.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ReadLimits {
@@ -161,11 +83,6 @@ impl Default for ReadLimits {
     fn default() -> Self {
         Self { text: 64 << 10, binary: 64 << 10 }
     }
-}
-
-/// What the rows take, without the rest of the arrays that they are a slice of.
-fn bytes_in(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
 #[async_trait]

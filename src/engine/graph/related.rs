@@ -54,7 +54,7 @@ impl RelatedTables {
         let graph = GraphSpec { from: GraphSource::Tables, ..spec.graph.unwrap_or_else(|| GraphSpec::new(GraphSource::Tables)) };
         spec.graph = Some(graph.clone());
         spec.check()?;
-        let handle = Job::new(None, Resources::new(Resources::DEFAULT_MEMORY, 0, 1)?);
+        let handle = Job::new(None, Resources::builder().build()?);
         let (job, _place) = handle.admitted().await?;
         let (loads, reading) = (handle.related_loads(&job, &spec, Rows::Sources).await?, job.clone());
         let named = loads.iter().flat_map(|load| load.named.clone()).collect();

@@ -27,7 +27,7 @@ use parquet::{
 
 use super::{
     bounds::{Bounds, float_rank},
-    dictionary::{Dictionary, VALUES_AT_ONCE, start_packed_run, write_text},
+    dictionary::{Dictionary, VALUES_AT_ONCE, start_packed_run, write_with_length},
 };
 
 const PAGE_ROWS: usize = 20_000;
@@ -127,7 +127,7 @@ impl FlatColumn {
         if self.is_plain {
             for text in (0..texts.len()).map(|row| texts.value(row)) {
                 bounds.note_text(text);
-                write_text(text.as_bytes(), &mut self.plain);
+                write_with_length(text.as_bytes(), &mut self.plain);
             }
         } else {
             let (data, spans) = (texts.value_data(), texts.value_offsets().array_windows().enumerate());
@@ -163,7 +163,7 @@ impl FlatColumn {
                 prost::encoding::encode_varint((rows as u64) << 1, &mut levels);
                 levels.push(1);
             }
-            write_text(&levels, &mut body);
+            write_with_length(&levels, &mut body);
         }
         let encoding = if self.indices.is_empty() { Encoding::PLAIN } else { Encoding::RLE_DICTIONARY };
         if encoding == Encoding::PLAIN {

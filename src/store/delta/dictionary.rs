@@ -21,9 +21,9 @@ pub(super) struct Dictionary {
     long_texts: HashMap<Box<[u8]>, u16, RandomState>,
 }
 
-pub(super) fn write_text(text: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(&(text.len() as u32).to_le_bytes());
-    out.extend_from_slice(text);
+pub(super) fn write_with_length(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
 }
 
 #[cold]
@@ -60,7 +60,7 @@ impl Dictionary {
         let known = key.map_or_else(|| self.long_texts.get(text), |key| self.short_texts.get(&key));
         known.copied().unwrap_or_else(|| {
             if_new();
-            write_text(text, &mut self.plain);
+            write_with_length(text, &mut self.plain);
             match key {
                 Some(key) => add(&mut self.short_texts, key, &mut self.entries),
                 None => add(&mut self.long_texts, text.into(), &mut self.entries),

@@ -22,8 +22,9 @@ use super::{
 use crate::{
     convert::typed::normalize,
     error::{Error, Result, fail},
+    format::batches::bytes_in,
     source::{UPLOAD_PIECE, upload},
-    store::{by_table::Task, bytes_in},
+    store::by_table::Task,
     text::render::ColumnView,
 };
 

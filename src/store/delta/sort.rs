@@ -45,7 +45,7 @@ impl Sorter {
     }
 
     pub fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        self.held_bytes += crate::store::bytes_in(&batch) + batch.num_rows() * 48;
+        self.held_bytes += crate::format::batches::bytes_in(&batch) + batch.num_rows() * 48;
         self.held.push(batch);
         if self.held_bytes >= self.memory { self.spill() } else { Ok(()) }
     }

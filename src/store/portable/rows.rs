@@ -11,8 +11,9 @@ use super::{Dialect, session::Link, types};
 use crate::{
     convert::{fit::Fit, typed::cast},
     error::{Result, fail},
+    format::batches::bytes_in,
     schema::{LogicalType, TableName, names::quoted},
-    store::{OWN_PREFIX, Probe, StoredColumn, TableWrite, bytes_in, sql::ddl},
+    store::{OWN_PREFIX, Probe, StoredColumn, TableWrite, sql::ddl},
     text::render,
 };
 

@@ -86,7 +86,7 @@ impl Column {
     fn stored(&self) -> StoredColumn {
         let mut column = types::column(&self.name, &self.shown, &self.type_name, self.modifier, self.is_array);
         if let (LogicalType::Geometry(Geometry { srid: 0, .. }), Some(srid)) = (column.ty, self.checked_srid) {
-            column.ty = LogicalType::Geometry(Geometry { srid, dimensions: None });
+            column.ty = LogicalType::Geometry(Geometry::with_srid(srid));
         }
         StoredColumn {
             not_null: self.not_null,

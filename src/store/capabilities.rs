@@ -1,0 +1,82 @@
+//! How stores differ, as far as planning needs to know.
+
+use crate::{convert::fit::Forbidden, schema::names};
+
+/// What a store can promise and hold. Planning refuses the rest.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// One commit can cover several tables.
+    pub several_tables: bool,
+    /// A schema change is undone with its import. Otherwise it comes first, once every row has been seen.
+    pub transactional_ddl: bool,
+    pub upsert: bool,
+    /// It has keys and indexes, and [`Transaction::find`].
+    pub finds_keys: bool,
+    /// A transaction goes on after [`Transaction::undo`], so a row that the store refuses can be found.
+    pub savepoints: bool,
+    pub widens: bool,
+    /// It keeps a pipeline file's queries as views and tables.
+    pub runs_queries: bool,
+    /// It sorts and partitions each import's rows itself.
+    pub lays_out_files: bool,
+    /// It has a type for text with few distinct values.
+    pub low_cardinality: bool,
+    /// The receipt and Kafka offsets appear at the same instant as the rows.
+    pub atomic_receipt: bool,
+    /// An open append keeps no other reader or writer waiting, so a client may pace it.
+    pub concurrent_writers: bool,
+    pub only_graphs: bool,
+    pub owners: bool,
+    pub max_columns: usize,
+    pub max_name_bytes: usize,
+    pub reserved_columns: &'static [&'static str],
+    /// The signs that no column's name may have.
+    pub not_in_names: &'static str,
+    /// No name may have a character beyond this one.
+    pub last_in_names: char,
+    pub forbidden: Forbidden,
+}
+
+impl Capabilities {
+    /// It only appends and overwrites, one table at a time, and limits no name or value.
+    pub const LEAST: Self = Self {
+        several_tables: false,
+        transactional_ddl: false,
+        upsert: false,
+        finds_keys: false,
+        savepoints: false,
+        widens: false,
+        runs_queries: false,
+        lays_out_files: false,
+        low_cardinality: false,
+        atomic_receipt: false,
+        concurrent_writers: false,
+        only_graphs: false,
+        owners: false,
+        max_columns: usize::MAX,
+        max_name_bytes: usize::MAX,
+        reserved_columns: &[],
+        not_in_names: "",
+        last_in_names: char::MAX,
+        forbidden: Forbidden { nul: false, nan: false },
+    };
+
+    /// All that a database with transactions does.
+    pub const SQL: Self = Self {
+        several_tables: true,
+        transactional_ddl: true,
+        upsert: true,
+        finds_keys: true,
+        savepoints: true,
+        widens: true,
+        runs_queries: true,
+        atomic_receipt: true,
+        ..Self::LEAST
+    };
+
+    /// The name under which the store can hold a column, which is the same on every import.
+    pub fn storable_name(&self, name: &str) -> String {
+        let plain = name.replace(|sign| sign == '\0' || sign > self.last_in_names || self.not_in_names.contains(sign), "_");
+        if self.reserved_columns.contains(&name) { format!("{name}_") } else { names::shortened(&plain, self.max_name_bytes) }
+    }
+}
