@@ -20,7 +20,7 @@ from pathlib import Path
 import psycopg
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
-from measure import run
+from measure import Run, median, print_header, print_row, run
 
 BROKER, POSTGRES = os.environ["WEIRGATE_TEST_KAFKA"], os.environ["WEIRGATE_TEST_POSTGRES"]
 PARTITIONS = 8
@@ -62,7 +62,11 @@ def new_topic() -> Iterator[str]:
         yield name
     finally:
         admin.delete_topics([name])[name].result()
-        sql(f"DROP TABLE IF EXISTS {name}, {name}_python, {name}_offsets")
+        drop_tables(name)
+
+
+def drop_tables(topic: str) -> None:
+    sql(f"DROP TABLE IF EXISTS {topic}, {topic}_python, {topic}_offsets")
 
 
 def sql(statement: str) -> tuple[object, ...] | None:
@@ -115,25 +119,28 @@ def consume(binary: Path, topic: str) -> list[str | Path]:
     return [binary, "consume", f"kafka://{BROKER}/{topic}", "--store", POSTGRES]
 
 
-def catch_up(binary: Path, count: int) -> None:
+def catch_up(binary: Path, count: int, rounds: int) -> None:
     with new_topic() as topic:
         print(f"{count:,} messages on {PARTITIONS} partitions, {fill(topic, count) // 10**6} MB\n")
-        print("| Consumer | Time | Messages a second | Its CPU time | Peak memory |\n| --- | --- | --- | --- | --- |")
         contestants: dict[str, list[str | Path]] = {
             "weirgate": [*consume(binary, topic), "--until-end"],
             "Python": [sys.executable, __file__, "--python-consumer", topic],
         }
-        times = []
-        for name, command in contestants.items():
-            sql("CHECKPOINT")
-            done = run(*command)
-            times.append(done.seconds)
-            cells = f"{done.seconds:.1f} s | {count / done.seconds:,.0f} | {done.cpu_seconds:.1f} s"
-            print(f"| {name} | {cells} | {done.megabytes:.0f} MB |", flush=True)
+        runs: dict[str, list[Run]] = {name: [] for name in contestants}
         summary = f"SELECT count(*), sum(hashtext(({', '.join(COLUMNS)})::text)) FROM {topic}"
-        if not (ours := sql(summary)) or ours[0] != count or ours != sql(f"{summary}_python"):
-            sys.exit("the tables differ")
-        print(f"\nweirgate is {times[1] / times[0]:.1f} times as fast")
+        for _ in range(rounds):
+            drop_tables(topic)
+            for name, command in contestants.items():
+                sql("CHECKPOINT")
+                runs[name].append(run(*command))
+            if not (ours := sql(summary)) or ours[0] != count or ours != sql(f"{summary}_python"):
+                sys.exit("the tables differ")
+    print_header("Consumer", "Time", "Each run", "Messages a second", "Its CPU time", "Peak memory")
+    for name, each in runs.items():
+        done, times = median(each), ", ".join(f"{one.seconds:.1f}" for one in each)
+        rate, peak = f"{count / done.seconds:,.0f}", f"{max(one.megabytes for one in each):.0f} MB"
+        print_row(name, f"{done.seconds:.1f} s", times, rate, f"{done.cpu_seconds:.1f} s", peak)
+    print(f"\nweirgate is {median(runs['Python']).seconds / median(runs['weirgate']).seconds:.2f} times as fast")
 
 
 def delay(binary: Path, seconds: int, rate: int = 1000) -> None:
@@ -185,12 +192,13 @@ def main() -> None:
     which.add_argument("--bin", type=Path, help="a release build")
     which.add_argument("--python-consumer", metavar="TOPIC", help="runs only the peer")
     parser.add_argument("--messages", type=int, default=5_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=30, help="how long the delay is measured")
     options = parser.parse_args()
     if options.python_consumer:
         python_consumer(options.python_consumer)
     else:
-        catch_up(options.bin, options.messages)
+        catch_up(options.bin, options.messages, options.rounds)
         delay(options.bin, options.seconds)
 
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// What a user may change.
-const DEFAULTS: [(&str, &str); 10] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "weirgate"),
     ("check.crcs", "true"),
     ("enable.metrics.push", "false"),
@@ -25,7 +25,9 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "20000"),
     // With the usual second, a full queue would run dry before the next fetch.
-    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.queue.backoff.ms", "5"),
+    // A fetch that finds nothing holds up the broker's other partitions for this long, and the news of a partition's end.
+    ("fetch.wait.max.ms", "50"),
 ];
 
 /// What exactly-once rests on.

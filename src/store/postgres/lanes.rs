@@ -11,6 +11,7 @@ use tokio::{
     sync::{Mutex, mpsc},
     time::{Instant, timeout},
 };
+use tokio_postgres::CopyOutStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -51,9 +52,21 @@ pub(super) struct Lanes {
     lanes: Vec<AbortOnDropHandle<Result<Pooled>>>,
 }
 
-async fn fill(connection: Pooled, copy: Copy, inbox: Arc<Mutex<mpsc::Receiver<Body>>>) -> Result<Pooled> {
+/// The rows that the import's own connection had taken, and the statement that takes them in.
+type Earlier = (CopyOutStream, String);
+
+async fn take_over(connection: &Pooled, earlier: Option<Earlier>) -> Result<()> {
+    let Some((rows, statement)) = earlier else { return Ok(()) };
+    let (mut rows, mut moved) = (Box::pin(rows).ready_chunks(1000), Box::pin(connection.client.copy_in(&statement).await?));
+    while let Some(some) = rows.next().await {
+        moved.send(Bytes::from(some.into_iter().collect::<Result<Vec<_>, _>>()?.concat())).await?;
+    }
+    Ok(moved.as_mut().finish().await.map(drop)?)
+}
+
+async fn fill(connection: Pooled, earlier: Option<Earlier>, copy: Copy, inbox: Arc<Mutex<mpsc::Receiver<Body>>>) -> Result<Pooled> {
     let mut open = None;
-    let mut filled = Ok(());
+    let mut filled = take_over(&connection, earlier).await;
     while filled.is_ok() {
         let Some((body, rows)) = inbox.lock().await.recv().await else { break };
         filled = OpenCopy::send(&mut open, &connection.client, &copy, body, rows).await;
@@ -116,17 +129,12 @@ impl Lanes {
             }
         };
         let format = "(FORMAT binary)";
-        let mut earlier = Box::pin(own.client.copy_out(&format!("COPY {} TO STDOUT {format}", ddl::table(into))).await?).ready_chunks(1000);
-        let mut moved = Box::pin(connections[0].client.copy_in(&format!("COPY {} FROM STDIN {format}", ddl::table(&stage))).await?);
-        while let Some(rows) = earlier.next().await {
-            moved.send(Bytes::from(rows.into_iter().collect::<Result<Vec<_>, _>>()?.concat())).await?;
-        }
-        moved.as_mut().finish().await?;
+        let rows = own.client.copy_out(&format!("COPY {} TO STDOUT {format}", ddl::table(into))).await?;
+        let mut earlier = Some((rows, format!("COPY {} FROM STDIN {format}", ddl::table(&stage))));
         let ((outbox, inbox), copy) = (mpsc::channel(1), Copy::new(&ddl::table(&stage), &table.columns, false));
         let inbox = Arc::new(Mutex::new(inbox));
-        let lanes =
-            connections.into_iter().map(|connection| AbortOnDropHandle::new(tokio::spawn(fill(connection, copy.clone(), inbox.clone()))));
-        Ok(Some(Self { table: into.clone(), stage, outbox, lanes: lanes.collect() }))
+        let start = |connection| AbortOnDropHandle::new(tokio::spawn(fill(connection, earlier.take(), copy.clone(), inbox.clone())));
+        Ok(Some(Self { table: into.clone(), stage, outbox, lanes: connections.into_iter().map(start).collect() }))
     }
 
     /// False if a lane has failed, which [`Lanes::gather`] then tells.

@@ -45,10 +45,12 @@ impl SqliteSession {
         Ok(Self { thread, is_first, targets: HashMap::new(), indexes: None, _turn: turn })
     }
 
-    /// It comes before whatever reads a table, and before the commit.
-    async fn restore_indexes(&self) -> Result<()> {
-        let Some(indexes) = self.indexes.clone() else { return Ok(()) };
-        self.thread.call(move |connection| indexes.lock().unwrap_or_else(PoisonError::into_inner).restore(connection)).await
+    /// The connection with every index in place, for whatever reads a table, and for the commit.
+    async fn indexed(&self) -> Result<&Blocking<Connection>> {
+        if let Some(indexes) = self.indexes.clone() {
+            self.thread.call(move |connection| indexes.lock().unwrap_or_else(PoisonError::into_inner).restore(connection)).await?;
+        }
+        Ok(&self.thread)
     }
 }
 
@@ -103,8 +105,7 @@ impl Session for SqliteSession {
     }
 
     async fn query(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<TextRow>> {
-        self.restore_indexes().await?;
-        query(&self.thread, sql, parameters).await
+        query(self.indexed().await?, sql, parameters).await
     }
 
     fn ledger_schema(&self) -> Option<&str> {
@@ -122,9 +123,8 @@ impl Session for SqliteSession {
     }
 
     async fn describe(&mut self, table: &TableName) -> Result<Option<(StoredTable, Identity)>> {
-        self.restore_indexes().await?;
         let table = table.clone();
-        self.thread.call(move |connection| describe::describe(connection, &table)).await
+        self.indexed().await?.call(move |connection| describe::describe(connection, &table)).await
     }
 
     async fn tables(&mut self) -> Result<Vec<(TableName, bool)>> {
@@ -135,9 +135,8 @@ impl Session for SqliteSession {
     }
 
     async fn statements(&mut self, table: &TableName, changes: &[Change]) -> Result<Vec<String>> {
-        self.restore_indexes().await?;
         let (table, changes) = (table.clone(), changes.to_vec());
-        self.thread.call(move |connection| statements::statements(connection, &table, &changes)).await
+        self.indexed().await?.call(move |connection| statements::statements(connection, &table, &changes)).await
     }
 
     fn create_as(&self, table: &TableName, options: &BTreeMap<String, String>, query: &str) -> Result<String> {
@@ -179,16 +178,14 @@ impl Session for SqliteSession {
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
-        self.restore_indexes().await?;
         let Encoded::Batch(batch) = &probe.rows else { return Err(Error::internal("rows were encoded for another store")) };
         let batch = batch.clone();
-        self.thread.call(move |connection| write::find(connection, &probe, &batch)).await
+        self.indexed().await?.call(move |connection| write::find(connection, &probe, &batch)).await
     }
 
     async fn delete(&mut self, Probe { table, columns, key, rows, .. }: Probe) -> Result<()> {
-        self.restore_indexes().await?;
         let (target, batch) = (write::Target { table, columns, key, resolves_conflicts: false }, rows.into_batch()?);
-        self.thread.call(move |connection| target.delete(connection, &batch)).await
+        self.indexed().await?.call(move |connection| target.delete(connection, &batch)).await
     }
 
     /// SQLite has neither comments nor owners. The receipt holds the provenance.
@@ -197,18 +194,16 @@ impl Session for SqliteSession {
     }
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
-        self.restore_indexes().await?;
         let sql = match selection {
             Selection::Table(table) => format!("SELECT * FROM {}", ddl::table(&table.name)),
             Selection::Query(sql) => sql.to_owned(),
         };
         let described = sql.clone();
-        let columns = self.thread.call(move |connection| read::columns(connection, &described)).await?;
+        let columns = self.indexed().await?.call(move |connection| read::columns(connection, &described)).await?;
         Ok((TextRows::new(&columns).schema(), self.thread.stream(move |connection, send| read::stream(connection, &sql, &columns, send))))
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.restore_indexes().await?;
         let is_first = self.is_first;
         let commit = move |connection: &mut Connection| {
             connection.execute_batch("COMMIT")?;
@@ -220,7 +215,7 @@ impl Session for SqliteSession {
                 .ok();
             Ok(())
         };
-        self.thread.call(commit).await
+        self.indexed().await?.call(commit).await
     }
 
     async fn close(self: Box<Self>) {
