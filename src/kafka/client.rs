@@ -22,8 +22,8 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("reconnect.backoff.max.ms", "3000"),
     // This also bounds a fetch. Each message that waits takes some 400 bytes more.
-    ("queued.max.messages.kbytes", "4096"),
-    ("queued.min.messages", "20000"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("queued.min.messages", "50000"),
     // With the usual second, a full queue would run dry before the next fetch.
     ("fetch.queue.backoff.ms", "5"),
     // A fetch that finds nothing holds up the broker's other partitions for this long, and the news of a partition's end.
