@@ -5,6 +5,7 @@
 #![expect(unsafe_code)]
 
 use std::{
+    collections::{BTreeSet, VecDeque},
     ffi::{CStr, CString, c_void},
     ops::ControlFlow,
     ptr, slice,
@@ -13,19 +14,22 @@ use std::{
 
 use rdkafka::{bindings::*, consumer::BaseConsumer, consumer::Consumer, error::RDKafkaErrorCode};
 
+/// The client stops fetching by its queue's length. Its callback interface empties the queue while it runs, and so has no bound.
+const AT_ONCE: usize = 1000;
+
 /// A client whose partitions deliver their messages, ends and errors to one queue, each partition's in its order.
 pub(super) struct Intake {
     client: BaseConsumer,
     queue: *mut rd_kafka_queue_t,
+    /// Out of the queue, and not handed over yet.
+    waiting: VecDeque<*mut rd_kafka_message_t>,
 }
 
-// SAFETY: librdkafka's queues are made for use from any thread.
+// SAFETY: librdkafka's queues and messages are made for use from any thread.
 unsafe impl Send for Intake {}
 
 /// A message, or news of its partition.
 pub(super) struct Fetched<'a>(&'a rd_kafka_message_t);
-
-type Taker<'a> = &'a mut dyn FnMut(Fetched) -> ControlFlow<()>;
 
 impl Intake {
     /// It comes before the partitions are assigned, since they would otherwise deliver to the client's own queue.
@@ -33,7 +37,7 @@ impl Intake {
         let (name, handle) = (CString::new(topic).ok()?, client.client().native_ptr());
         // SAFETY: `client` keeps the handle alive. A partition keeps its own queue, and where that forwards to.
         unsafe {
-            let intake = Self { client, queue: rd_kafka_queue_new(handle) };
+            let intake = Self { client, queue: rd_kafka_queue_new(handle), waiting: VecDeque::new() };
             for partition in partitions {
                 let own = rd_kafka_queue_get_partition(handle, name.as_ptr(), partition).as_mut()?;
                 rd_kafka_queue_forward(own, intake.queue);
@@ -47,27 +51,47 @@ impl Intake {
         &self.client
     }
 
-    /// Hands over what has come, or what comes first within `wait`. After a break, the rest stays queued.
-    pub fn take(&self, wait: Duration, mut taker: Taker) {
-        unsafe extern "C" fn hand_over(message: *mut rd_kafka_message_t, context: *mut c_void) {
-            // SAFETY: the message lives until this returns, and `context` is that of the call below, on this thread.
-            unsafe {
-                let (handle, taker) = &mut *context.cast::<(*mut rd_kafka_t, &mut Taker)>();
-                if taker(Fetched(&*message)).is_break() {
-                    rd_kafka_yield(*handle);
-                }
+    fn receive(&mut self, wait: Duration, room: &mut [*mut rd_kafka_message_t]) {
+        // SAFETY: the queue lives as long as `self`, and at most `room.len()` messages are written.
+        let count = unsafe { rd_kafka_consume_batch_queue(self.queue, wait.as_millis() as i32, room.as_mut_ptr(), room.len()) };
+        self.waiting.extend(room.iter().take(usize::try_from(count).unwrap_or(0)));
+    }
+
+    /// Hands over some of what has come, or what comes first within `wait`. After a break, the rest waits for the next call.
+    pub fn take(&mut self, wait: Duration, mut taker: impl FnMut(Fetched) -> ControlFlow<()>) {
+        if self.waiting.is_empty() {
+            self.receive(Duration::ZERO, &mut [ptr::null_mut(); AT_ONCE]);
+        }
+        if self.waiting.is_empty() {
+            self.receive(wait, &mut [ptr::null_mut()]);
+        }
+        while let Some(message) = self.waiting.pop_front() {
+            // SAFETY: the message is ours until it is destroyed, and the taker cannot keep it.
+            let flow = unsafe {
+                let flow = taker(Fetched(&*message));
+                rd_kafka_message_destroy(message);
+                flow
+            };
+            if flow.is_break() {
+                break;
             }
         }
-        let mut context: (*mut rd_kafka_t, &mut Taker) = (self.client.client().native_ptr(), &mut taker);
-        // SAFETY: the queue lives as long as `self`, and the callback is not called after this returns.
-        unsafe { rd_kafka_consume_callback_queue(self.queue, wait.as_millis() as i32, Some(hand_over), (&raw mut context).cast()) };
+    }
+
+    /// The partitions in which the client's position is past messages that were not handed over.
+    pub fn ahead(&self) -> BTreeSet<i32> {
+        // SAFETY: a message is alive while it waits.
+        self.waiting.iter().map(|message| unsafe { (**message).partition }).collect()
     }
 }
 
 impl Drop for Intake {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once, and before the client. What is delivered to it from now on is discarded.
-        unsafe { rd_kafka_queue_destroy(self.queue) }
+        // SAFETY: each is destroyed once, and before the client. What is delivered to the queue from now on is discarded.
+        unsafe {
+            self.waiting.drain(..).for_each(|message| rd_kafka_message_destroy(message));
+            rd_kafka_queue_destroy(self.queue);
+        }
     }
 }
 
@@ -93,8 +117,12 @@ impl Fetched<'_> {
 
     /// In milliseconds, and -1 if it has none.
     pub fn timestamp(&self) -> i64 {
-        // SAFETY: the message is alive, and the kind of timestamp need not be asked for.
-        unsafe { rd_kafka_message_timestamp(self.0, ptr::null_mut()) }
+        const NONE: rd_kafka_timestamp_type_t = rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
+        let mut kind = NONE;
+        // SAFETY: the message is alive.
+        let millis = unsafe { rd_kafka_message_timestamp(self.0, &raw mut kind) };
+        // Kafka's oldest format has none, which librdkafka gives as 0.
+        if kind == NONE { -1 } else { millis }
     }
 
     pub fn key(&self) -> Option<&[u8]> {

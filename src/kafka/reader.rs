@@ -89,7 +89,7 @@ impl Reader {
         };
         while !is_full(batch, &self.unfinished) && Instant::now() <= deadline && !self.outbox.is_closed() {
             let mut failure = None;
-            self.intake.take(POLL, &mut |fetched| {
+            self.intake.take(POLL, |fetched| {
                 match fetched.code() {
                     RDKafkaErrorCode::NoError => {
                         deadline = if batch.len() == 0 { Instant::now() + closing.time } else { deadline };
@@ -106,7 +106,8 @@ impl Reader {
         }
         let positions = self.intake.client().position();
         let passed = positions.and_then(|positions| numbers(&positions)).map_err(|cause| self.settings.unavailable(cause))?;
-        for (partition, offset) in passed {
+        let ahead = self.intake.ahead();
+        for (partition, offset) in passed.into_iter().filter(|(partition, _)| !ahead.contains(partition)) {
             batch.next.entry(partition).and_modify(|next| *next = offset.max(*next)).or_insert(offset);
         }
         batch.is_last = closing.at_end && self.unfinished.is_empty();

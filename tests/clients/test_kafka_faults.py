@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from campaign.memory import figure
 from confluent_kafka import KafkaError
 from conftest import Postgres, service
 from consuming import IMPATIENT, QUICK, events, read, records, rows, wait_for_rows
@@ -220,6 +221,17 @@ def test_a_stalled_store_does_not_cost_the_consumer_its_place_in_the_group(consu
     wait_for_rows(postgres, 5000, "orders")
 
     assert read(postgres, "orders") == rows(0, 5000)
+
+
+def test_a_backlog_stays_in_kafka_while_small_batches_are_stored(consume, topic, sqlite):
+    # librdkafka would hold a million messages in 400 MB.
+    for _ in range(20):
+        topic.send(*[b'{"id":1}'] * 50_000)
+    running = consume.start(topic, sqlite, "--batch-rows", 2000)
+
+    wait_for_count(lambda: max(topic.committed().values(), default=0), 200_000)
+
+    assert 0 < figure(running.process, "status", "RssAnon") < 200 * 1024
 
 
 def test_a_store_that_is_down_at_the_start_or_later_is_waited_for(consume, topic, own_postgres):
