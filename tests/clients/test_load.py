@@ -4,6 +4,7 @@ import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import psycopg
 import pyarrow as pa
@@ -88,6 +89,14 @@ def test_imports_share_pooled_connections(serve, postgres, pool):
     list(pool.map(server.push, [["orders"]] * 24))
     ((rows, sessions),) = postgres.sql("select count(*), count(distinct session) from orders")
     assert rows == 72 and sessions <= 3
+
+
+def test_an_import_plans_and_writes_on_one_connection(weirgate, postgres):
+    address = urlsplit(postgres.url).netloc.rpartition("@")[2]
+    with CountingProxy(address) as proxy:
+        store = postgres.url.replace(address, proxy.address)
+        weirgate.ok("import", weirgate.write("orders.csv", CSV["orders.csv"]), "--store", store)
+    assert (proxy.connections, orders(postgres)) == (1, [(1, "nail")])
 
 
 def test_a_pooled_connection_that_has_died_is_replaced(serve, postgres):

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::timeout;
+use tokio::{task::JoinHandle, time::timeout};
 
 use super::address::{Address, Connection};
 use crate::error::Result;
@@ -19,7 +19,14 @@ const ROLLBACK_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct Pool {
     address: Address,
-    idle: Mutex<Vec<(Arc<Connection>, Instant)>>,
+    kept: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    idle: Vec<(Arc<Connection>, Instant)>,
+    /// The rollbacks of connections that were dropped.
+    returning: Vec<JoinHandle<()>>,
 }
 
 /// Dropping it rolls back, and returns the connection if that works.
@@ -30,21 +37,30 @@ pub(super) struct Pooled {
 
 impl Pool {
     pub fn new(address: Address) -> Arc<Self> {
-        Arc::new(Self { address, idle: Mutex::default() })
+        Arc::new(Self { address, kept: Mutex::default() })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Arc<Connection>, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    fn kept(&self) -> MutexGuard<'_, Kept> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_idle(self: &Arc<Self>) -> Option<Pooled> {
-        let mut idle = self.idle();
-        idle.retain(|(connection, since)| since.elapsed() < KEPT_FOR && !connection.client.is_closed());
-        idle.pop().map(|(connection, _)| Pooled { connection, pool: Some(self.clone()) })
+    /// It waits for one that is on its way back, or an import that has just planned would write on a second connection.
+    async fn take_kept(self: &Arc<Self>) -> Option<Pooled> {
+        loop {
+            let rollback = {
+                let mut kept = self.kept();
+                kept.idle.retain(|(connection, since)| since.elapsed() < KEPT_FOR && !connection.client.is_closed());
+                if let Some((connection, _)) = kept.idle.pop() {
+                    return Some(Pooled { connection, pool: Some(self.clone()) });
+                }
+                kept.returning.pop()?
+            };
+            timeout(ROLLBACK_TIME, rollback).await.ok();
+        }
     }
 
     pub async fn take(self: &Arc<Self>) -> Result<Pooled> {
-        match self.take_idle() {
+        match self.take_kept().await {
             Some(kept) => Ok(kept),
             None => Ok(Pooled { connection: Arc::new(self.address.connect().await?), pool: Some(self.clone()) }),
         }
@@ -52,12 +68,12 @@ impl Pool {
 
     /// A connection that has run `begin`, which also proves that a kept one still works.
     pub async fn begin(self: &Arc<Self>, begin: &str) -> Result<Pooled> {
-        if let Some(mut kept) = self.take_idle() {
+        if let Some(mut kept) = self.take_kept().await {
             if matches!(timeout(ANSWER_TIME, kept.client.batch_execute(begin)).await, Ok(Ok(()))) {
                 return Ok(kept);
             }
             kept.pool = None;
-            self.idle().clear();
+            self.kept().idle.clear();
         }
         let connection = self.take().await?;
         connection.client.batch_execute(begin).await?;
@@ -69,7 +85,7 @@ impl Pooled {
     /// For a connection that is in no transaction.
     pub fn give_back(mut self) {
         if let Some(pool) = self.pool.take() {
-            pool.idle().push((self.connection.clone(), Instant::now()));
+            pool.kept().idle.push((self.connection.clone(), Instant::now()));
         }
     }
 
@@ -94,8 +110,11 @@ impl Deref for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if let (Some(pool), Ok(runtime)) = (self.pool.take(), tokio::runtime::Handle::try_current()) {
-            let connection = self.connection.clone();
-            runtime.spawn(async { Self { connection, pool: Some(pool) }.roll_back().await });
+            let (connection, home) = (self.connection.clone(), pool.clone());
+            let rollback = runtime.spawn(async { Self { connection, pool: Some(home) }.roll_back().await });
+            let mut kept = pool.kept();
+            kept.returning.retain(|earlier| !earlier.is_finished());
+            kept.returning.push(rollback);
         }
     }
 }
