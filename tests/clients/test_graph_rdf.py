@@ -172,6 +172,11 @@ def test_names_become_identifiers(graph):
     assert graph.nodes() == {ADA: (["Big_Cat"], {"a_b": 1, "größe": 2, "camelCase": 3})}
 
 
+def test_a_name_keeps_its_combining_marks(graph):
+    graph.load(graph.rdf("ex:ada a ex:व्यक्ति ; ex:cafe\u0301 1 ; ex:cafe 2 ."))
+    assert graph.nodes() == {ADA: (["व्यक्ति"], {"cafe\u0301": 1, "cafe": 2})}
+
+
 def test_prefixes_appear_only_on_a_clash_of_the_same_kind(graph):
     graph.load(
         graph.rdf("""

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use unicode_normalization::char::is_combining_mark;
+
 use crate::error::{Result, fail};
 
 /// They stay in memory. An IRI counts as its length and the room to name it.
@@ -56,7 +58,8 @@ impl Names {
 
 fn identifier(text: &str) -> String {
     let text = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-    let words = Vec::from_iter(text.split(|sign: char| !sign.is_alphanumeric() && sign != '_').filter(|word| !word.is_empty()));
+    let is_in_word = |sign: char| sign.is_alphanumeric() || sign == '_' || is_combining_mark(sign);
+    let words = Vec::from_iter(text.split(|sign| !is_in_word(sign)).filter(|word| !word.is_empty()));
     words.join("_")
 }
 
