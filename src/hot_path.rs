@@ -60,5 +60,5 @@ impl<'a> Cells<'a> {
 }
 
 pub fn encode_copy(batch: &RecordBatch, types: &[LogicalType]) -> Vec<u8> {
-    encode::rows(&types.iter().map(|ty| StoredColumn::new("", *ty, "")).collect::<Vec<_>>(), batch)
+    encode::rows(&types.iter().map(|ty| StoredColumn::new("", *ty, "")).collect::<Vec<_>>(), batch).into()
 }

@@ -84,7 +84,11 @@ pub(crate) fn convert(text: &[u8], cells: &[Cell], rows: usize, reading: &Readin
             column.primitive::<Time64MicrosecondType>(values)
         }
         LogicalType::Boolean => {
-            let values = column.values(|_, _| None, |value, _| scalar::flag(value));
+            let mut seen = Seen::empty();
+            let native =
+                |value: &[u8], cell: Cell| (cell.kind() == CellKind::Flag).then(|| value == b"true").inspect(|_| seen = Seen::FLAG);
+            let values = column.values(native, |value, _| scalar::flag(value));
+            column.evidence.seen |= seen;
             Arc::new(BooleanArray::new(values.into(), column.nulls()))
         }
         LogicalType::Uuid => {

@@ -1,6 +1,6 @@
 //! One run of the pipeline: admitting it, preparing its entries, and accounting for it.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use futures::{Stream, StreamExt};
@@ -123,7 +123,7 @@ impl Job {
         let _stop_if_dropped = self.stop.clone().drop_guard();
         let import = async {
             tracing::info!("the import began");
-            let (job, _place) = self.admitted().await?;
+            let (job, place) = self.admitted().await?;
             let (queries, entries): (Vec<_>, Vec<_>) =
                 entries.into_iter().partition(|(spec, _)| spec.query.is_some() && spec.sources.is_empty());
             queries.iter().try_for_each(|(spec, _)| spec.check())?;
@@ -140,7 +140,15 @@ impl Job {
                     loads.push(self.prepare(&job, entry).await?);
                 }
             }
-            pipeline::import(job, loads, queries.into_iter().map(|(spec, _)| spec).collect()).await
+            let mut importing = pin!(pipeline::import(job, loads, queries.into_iter().map(|(spec, _)| spec).collect()));
+            if let Some(relay) = &self.terms.relay {
+                // The next batch takes its place.
+                match relay.sent.run_until_cancelled(&mut importing).await {
+                    Some(outcome) => return outcome,
+                    None => drop(place),
+                }
+            }
+            importing.await
         };
         // A replica has opened the job's span, with more in it.
         let span = if self.terms.lease.is_some() { tracing::Span::current() } else { tracing::info_span!("job", id = %self.id) };

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     convert::typed::normalize,
-    error::Result,
+    error::{Result, error},
     schema::{LogicalType, names},
     text::cells::{Decoded, Fault, Origin, SourceColumn, Values},
 };
@@ -36,25 +36,46 @@ impl Record {
     }
 }
 
-pub(crate) struct Messages {
+pub(crate) struct Held {
     pub records: Vec<Record>,
     pub arena: Arena,
     /// The columns that come with the messages, with a value for each row.
     pub envelope: RecordBatch,
     /// The rows that delete the row with their key, in order.
     pub deletions: Vec<u64>,
+}
+
+pub(crate) struct Messages {
+    /// None once they are released.
+    held: Mutex<Option<Arc<Held>>>,
     /// The types that the messages' own schemas give to the values at these paths.
     pub types: Vec<(String, LogicalType)>,
     /// The bad rows that made the import fail, and why each is bad.
-    pub refused: Mutex<Vec<(u64, String)>>,
+    refused: Mutex<Vec<(u64, String)>>,
 }
 
 impl Messages {
+    pub fn new(held: Held, types: Vec<(String, LogicalType)>) -> Self {
+        Self { held: Mutex::new(Some(Arc::new(held))), types, refused: Mutex::default() }
+    }
+
+    /// Frees their memory for a later batch. Reading them is an error from now on.
+    pub fn release(&self) {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
     pub fn swap_refused(&self, rows: Vec<(u64, String)>) -> Vec<(u64, String)> {
         std::mem::replace(&mut self.refused.lock().unwrap_or_else(PoisonError::into_inner), rows)
     }
 
     pub fn read(&self, name: &str, options: &ReadOptions, sizing: Sizing, outlet: &mut dyn Outlet) -> Result<()> {
+        let held = self.held.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        held.ok_or_else(|| error!(Conflict, "{name}: a batch did not commit, so it is fetched again"))?.read(name, options, sizing, outlet)
+    }
+}
+
+impl Held {
+    fn read(&self, name: &str, options: &ReadOptions, sizing: Sizing, outlet: &mut dyn Outlet) -> Result<()> {
         let origin = Arc::new(Origin { name: name.into(), deletions: self.deletions.clone(), ..Origin::default() });
         let (mut rest, mut row, mut offset) = (self.records.as_slice(), 0, 0);
         // With no records, an empty chunk still says that there is a table.

@@ -22,7 +22,7 @@ const DEFAULTS: [(&str, &str); 11] = [
     ("topic.metadata.refresh.interval.ms", "5000"),
     ("reconnect.backoff.max.ms", "3000"),
     // This also bounds a fetch. Each message that waits takes some 400 bytes more.
-    ("queued.max.messages.kbytes", "8192"),
+    ("queued.max.messages.kbytes", "2048"),
     ("queued.min.messages", "50000"),
     // With the usual second, a full queue would run dry before the next fetch.
     ("fetch.queue.backoff.ms", "5"),

@@ -76,7 +76,13 @@ impl Member {
         let polled = client.clone();
         let poll = move || {
             while Arc::strong_count(&polled) > 1 {
-                polled.poll(Duration::from_millis(50));
+                polled.poll(Duration::from_millis(20));
+            }
+            // Dropping it would close it too, but would look only every 100 ms whether that is done.
+            if polled.close_queue().is_ok() {
+                while !polled.closed() {
+                    polled.poll(Duration::from_millis(2));
+                }
             }
             drop((polled, leaving));
         };

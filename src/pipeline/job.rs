@@ -8,7 +8,7 @@ use std::sync::{
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::{Budget, Pool};
+use super::{Budget, Pool, Relay};
 use crate::{
     error::{Error, Result},
     source::{Input, SourceGuard},
@@ -90,6 +90,10 @@ pub(crate) struct Terms {
     pub stores: std::collections::HashMap<String, Arc<dyn Store>>,
     pub lease: Option<Arc<dyn Lease>>,
     pub offsets: Option<Arc<Offsets>>,
+    /// Set on a batch that the next may overlap.
+    pub relay: Option<Relay>,
+    /// That of the batch which this one overlaps.
+    pub earlier: Option<Relay>,
 }
 
 /// A replica's hold on a job that another may take over.
@@ -147,6 +151,12 @@ impl Job {
 
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::cancelled()))
+    }
+
+    /// Waits for a step of the batch that this one overlaps, if there is one.
+    pub(super) async fn after_earlier(&self, step: fn(&Relay) -> &CancellationToken) -> Result<()> {
+        let Some(earlier) = &self.terms.earlier else { return Ok(()) };
+        self.stop.run_until_cancelled(step(earlier).cancelled()).await.ok_or_else(Error::cancelled)
     }
 
     /// Runs work that blocks on a disk or the network. If the job is stopped, this does not wait for it.

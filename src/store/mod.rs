@@ -160,6 +160,11 @@ pub(crate) trait Transaction: Send {
     /// Unless a mark is set, a refusal may surface only in a later call.
     async fn write(&mut self, table: usize, rows: Encoded, replace: bool) -> Result<()>;
 
+    /// Waits until the store has taken in the rows that were sent.
+    async fn drain(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// For each row, none if the table lacks its key, else whether the stored row is the same. It sees this import's rows.
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
         Err(Error::internal(format!("table {} cannot be searched", probe.table)))

@@ -46,6 +46,8 @@ pub(crate) struct Offsets {
     pub moves: Vec<Move>,
     pub report: Vec<PartitionReport>,
     pub keep_receipts: Duration,
+    /// The batch starts while the one before it commits.
+    pub overlaps: bool,
 }
 
 impl Offsets {

@@ -124,6 +124,22 @@ pub(crate) struct WritePlan {
     pub spread: Spread,
 }
 
+impl WritePlan {
+    pub fn changes_tables(&self) -> bool {
+        self.tables.iter().any(|table| !table.changes.is_empty())
+    }
+
+    /// It begins before the batch whose offsets it goes on from has committed them.
+    pub fn moves_offsets_last(&self) -> bool {
+        self.only_appends() && self.offsets.as_ref().is_some_and(|offsets| offsets.overlaps)
+    }
+
+    /// Whether its rows can neither depend on another transaction's nor wait for them.
+    pub fn only_appends(&self) -> bool {
+        self.tables.iter().all(|table| !table.guarded && !table.is_exclusive())
+    }
+}
+
 /// How many connections may fill a new table, once this many bytes of rows show that it is worth them.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Spread {

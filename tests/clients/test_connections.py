@@ -136,6 +136,25 @@ def test_a_role_with_no_connection_to_spare_loads_over_one(cli, postgres):
         postgres.sql(f"drop owned by {role}; drop role {role}")
 
 
+def test_a_role_with_connections_for_the_rows_alone_still_spreads_them(cli, postgres):
+    role = f"role_{uuid.uuid4().hex}"
+    postgres.sql(f"create role {role} login connection limit 4; grant create on schema public to {role}")
+    try:
+        cli.ok(
+            "import", cli.write("orders.csv", CSV), "--store", postgres.url.replace("postgres@", f"{role}@"), *SPREAD
+        )
+        assert summed(postgres) == WHOLE and writers(postgres) > 1
+    finally:
+        postgres.sql(f"drop owned by {role}; drop role {role}")
+
+
+def test_the_log_writer_is_woken_only_while_rows_flow(cli, postgres):
+    waker = "select query_start from pg_stat_activity where datname = current_database() and query like 'SELECT txid_c%%'"
+    with held_at_its_receipt(cli, postgres) as running:
+        wait_for(lambda: postgres.sql(f"{waker} and state = 'idle' and query_start < now() - interval '0.5s'"))
+    assert (report(running)["status"], summed(postgres)) == ("committed", WHOLE)
+
+
 def test_a_publication_of_all_tables_never_gets_a_staging_table(cli, postgres):
     postgres.sql("create publication everything for all tables")
     cli.load(postgres, CSV, *SPREAD)

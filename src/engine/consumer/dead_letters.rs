@@ -59,7 +59,7 @@ impl Consumer {
         };
         if !letters.is_empty() {
             let offsets = self.offsets(of, next.into_iter().map(step).collect(), Vec::new());
-            let report = self.import(vec![self.dead_letters(&letters)?], offsets, over).await?;
+            let report = self.outcome(self.start(vec![self.dead_letters(&letters)?], offsets, over)).await?;
             self.account_for(report);
         }
         Ok(())

@@ -3,7 +3,9 @@
 //! Whatever goes wrong, a consumer drops what it holds and starts a new turn at the store's offsets. So a rebalance, a
 //! store that was down and a commit of unknown outcome are all one case.
 
+mod accounting;
 mod dead_letters;
+mod importing;
 mod positions;
 mod storing;
 
@@ -12,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+use importing::Committing;
 use indexmap::IndexSet;
 use positions::Positions;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -49,6 +52,9 @@ pub(crate) struct Consumer {
     overflows: bool,
     /// Where `--from` put each partition, until that is stored.
     first: Option<(i64, kafka::ByPartition)>,
+    /// Whether, in this turn, a batch may begin while the one before commits.
+    overlaps: bool,
+    committing: Option<Committing>,
     pause: Duration,
     /// How long one import may take before a former owner is suspected of holding its locks.
     patience: Duration,
@@ -111,6 +117,8 @@ impl Consumer {
             has_binary_key,
             overflows: false,
             first: None,
+            overlaps: false,
+            committing: None,
             pause: FIRST_PAUSE,
             patience: Duration::from_secs(60),
             report: Report { status: Status::Skipped, ..Report::default() },
@@ -149,7 +157,8 @@ impl Consumer {
         retries.increment(0);
         let watching = AbortOnDropHandle::new(tokio::spawn(watch_lag(member.clone(), self.status.clone())));
         let outcome = loop {
-            let cause = match self.turn(&mut member, &stop.child_token()).await {
+            let ended = self.turn(&mut member, &stop.child_token()).await;
+            let cause = match self.settle(&member).await.and(ended) {
                 Err(cause) if cause.kind().is_retryable() => cause,
                 ended => break ended,
             };
@@ -187,6 +196,7 @@ impl Consumer {
             time: spec.batch_time.map_or(Duration::from_secs(if makes_files { 60 } else { 1 }), |time| time.0.min(Period::LONGEST)),
             at_end: spec.until_end,
         };
+        self.overlaps = self.capabilities().concurrent_writers;
         let wants_headers = spec.headers_column.is_some() || spec.schema_registry.is_some() || spec.import.skips_bad_rows();
         let mut batches = kafka::read(&self.settings, &positions.own(), closing, wants_headers)?;
         // Where `--from` or `--accept-gap` has put a partition must not be decided twice.
@@ -194,7 +204,17 @@ impl Consumer {
             self.store(kafka::Batch::default(), member, &mut positions, over).await?;
         }
         loop {
-            let batch = within(over, async { batches.recv().await.ok_or_else(|| Error::internal("the Kafka reader stopped"))? }).await?;
+            let next = within(over, async { batches.recv().await.ok_or_else(|| Error::internal("the Kafka reader stopped"))? });
+            let batch = match &self.committing {
+                Some(earlier) => tokio::select! {
+                    () = earlier.import.ended() => {
+                        self.settle(member).await?;
+                        continue;
+                    }
+                    batch = next => batch?,
+                },
+                None => next.await?,
+            };
             let is_last = batch.is_last;
             self.store(batch, member, &mut positions, over).await?;
             if is_last {
@@ -216,24 +236,6 @@ impl Consumer {
     async fn resolved(&self, table: &TableName) -> Result<TableName> {
         let storable = Snapshot { store: Some(self.engine.store.clone()), ..Snapshot::default() }.storable(table)?;
         self.engine.store.catalog().await?.resolve(&storable).await
-    }
-
-    /// Adds a batch's report to the run's.
-    fn account_for(&mut self, mut report: Report) {
-        std::mem::take(&mut report.notices).into_iter().for_each(|notice| self.notice(notice));
-        for mut table in report.tables {
-            let Some(sum) = self.report.tables.iter_mut().find(|sum| sum.name == table.name) else {
-                self.report.tables.push(table);
-                continue;
-            };
-            (table.rows, table.rejected, table.deleted) =
-                (table.rows + sum.rows, table.rejected + sum.rejected, table.deleted + sum.deleted);
-            (table.filtered, table.duplicates) = (table.filtered + sum.filtered, table.duplicates + sum.duplicates);
-            (table.migration, table.changes) =
-                (table.migration.or(sum.migration), [std::mem::take(&mut sum.changes), table.changes].concat());
-            *sum = table;
-        }
-        self.report.job = report.job;
     }
 }
 

@@ -7,19 +7,19 @@ use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Consumer, FIRST_PAUSE, Positions, status_of, topic_of, within};
+use super::{Committing, Consumer, Positions, accounting::Stored, topic_of, within};
 use crate::{
-    engine::{Rows, job::Entry},
-    error::{Error, ErrorKind, Result, fail},
+    engine::Rows,
+    error::{ErrorKind, Result, fail},
     format::{
         ChildLists,
-        messages::{Messages, Record},
+        messages::{Held, Messages, Record},
     },
     kafka::{self, Batch, ByPartition, Content, Contents, Member, Message, OVERFLOW_COLUMN, Overflow},
-    pipeline::{Supply, Terms},
+    pipeline::Supply,
     schema::LogicalType,
-    spec::{ImportSpec, PartitionReport, Report, Start, Status},
-    store::{Move, Offsets, StoredTable, Subscription},
+    spec::{ImportSpec, PartitionReport, Start},
+    store::StoredTable,
 };
 
 /// A batch, or the part of it that commits together.
@@ -48,6 +48,22 @@ impl<'a> Part<'a> {
             next.extend(self.batch.messages(self.range.clone()).map(|message| (message.partition(), message.offset() + 1)));
         }
         next
+    }
+
+    /// Moves the positions past it.
+    fn pass(&self, positions: &mut Positions, next: ByPartition, stores_offsets: bool, letters: usize) -> Stored {
+        let moves = if stores_offsets { positions.moves(&next) } else { Vec::new() };
+        positions.note_stored(&moves);
+        positions.next = next;
+        let is_skipped = |content: &&Content| matches!(content, Content::Tombstone(None));
+        Stored {
+            messages: self.range.len(),
+            letters,
+            tombstones: self.decoded.contents[self.range.clone()].iter().filter(is_skipped).count(),
+            next: positions.own(),
+            ends: self.ends.clone(),
+            moves_offsets: !moves.is_empty(),
+        }
     }
 }
 
@@ -104,10 +120,11 @@ impl Consumer {
         }
         let mut filed: Option<HashSet<_>> = None;
         let (next, report) = loop {
-            let mut next = part.next(&positions.next);
-            next.extend(part.bad().iter().rev().filter(|_| !skips).map(|(message, _)| (message.partition(), message.offset())));
+            let (mut next, bad) = (part.next(&positions.next), part.bad());
+            let stops = !skips && !bad.is_empty();
+            next.extend(bad.iter().rev().filter(|_| !skips).map(|(message, _)| (message.partition(), message.offset())));
             let (moves, (messages, owners)) = (positions.moves(&next), self.messages(&part, &next)?);
-            let (letters, mut entries) = (if skips { part.bad() } else { Vec::new() }, Vec::new());
+            let (letters, mut entries) = (if skips { bad } else { Vec::new() }, Vec::new());
             let entry = || {
                 // With no rows there are no columns for an option to name.
                 let spec = if owners.is_empty() { ImportSpec { table: spec.table.clone(), ..ImportSpec::default() } } else { spec.clone() };
@@ -130,16 +147,26 @@ impl Consumer {
                 entries.push(entry());
             }
             if entries.is_empty() {
+                self.settle(member).await?;
                 break (next, None);
             }
             let own = next.iter().filter(|(partition, _)| positions.assigned.contains(partition)).map(|(at, next)| (*at, *next)).collect();
             let report = PartitionReport::all(&self.settings.topic, &own, part.ends);
-            let cause = match self.import(entries, self.offsets(positions.of.clone(), moves, report), over).await {
+            let (offsets, is_second) = (self.offsets(positions.of.clone(), moves, report), self.committing.is_some());
+            let import = self.start_behind(entries, offsets, member, over).await?;
+            if !stops && import.starts_committing().await {
+                self.committing = Some(Committing { import, stored: part.pass(positions, next, true, letters.len()) });
+                return Ok(());
+            }
+            let cause = match self.outcome(import).await {
                 Ok(report) => break (next, Some(report)),
                 Err(cause) => cause,
             };
             let refused = messages.swap_refused(Vec::new());
-            if refused.is_empty() && cause.kind() == ErrorKind::Limit && !self.overflows {
+            if is_second && cause.kind() == ErrorKind::StoreUnavailable {
+                // The store may allow no second connection.
+                self.overlaps = false;
+            } else if refused.is_empty() && cause.kind() == ErrorKind::Limit && !self.overflows {
                 self.overflows = true;
                 return Box::pin(self.store_part(part, member, positions, over)).await;
             } else if refused.is_empty() {
@@ -149,19 +176,12 @@ impl Consumer {
                 part.decoded.contents[owners[row as usize - 1] as usize] = Content::bad(reason);
             }
         };
-        let moves = positions.moves(&next);
         if !capabilities.atomic_receipt {
-            member.commit(&moves.iter().map(|step| (step.partition, step.to.next)).collect(), true).await?;
+            member.commit(&positions.moves(&next).iter().map(|step| (step.partition, step.to.next)).collect(), true).await?;
         }
-        let is_stored = !capabilities.atomic_receipt || report.is_some();
-        positions.next = next;
-        if is_stored && !moves.is_empty() {
-            positions.note_stored(&moves);
-            member.commit(&positions.own(), false).await.ok();
-            self.first = None;
-        }
-        self.note_done(&part, positions, report);
-        match part.bad().first().filter(|_| !skips) {
+        let (bad, stores_offsets) = (part.bad(), !capabilities.atomic_receipt || report.is_some());
+        self.note_stored(part.pass(positions, next, stores_offsets, if skips { bad.len() } else { 0 }), report, member).await;
+        match bad.first().filter(|_| !skips) {
             Some((message, reason)) => fail!(
                 BadRow,
                 "topic {}, partition {}, offset {}: {reason}; all before it is stored, and --on-error skip makes it a dead letter",
@@ -170,32 +190,6 @@ impl Consumer {
                 message.offset()
             ),
             None => Ok(()),
-        }
-    }
-
-    fn note_done(&mut self, part: &Part, positions: &Positions, report: Option<Report>) {
-        let (topic, letters) = (self.settings.topic.clone(), if self.spec.import.skips_bad_rows() { part.bad().len() } else { 0 });
-        report.into_iter().for_each(|report| self.account_for(report));
-        self.report.partitions = PartitionReport::all(&topic, &positions.own(), part.ends);
-        if part.range.is_empty() {
-            return;
-        }
-        (self.pause, self.report.status, status_of(&self.status).error) = (FIRST_PAUSE, Status::Committed, None);
-        metrics::counter!("weirgate_consumer_messages_total", "consumer" => self.name.clone()).increment(part.range.len() as u64);
-        metrics::counter!("weirgate_rejected_rows_total").increment(letters as u64);
-        let name = self.table.plain();
-        if self.report.tables.first().is_none_or(|first| first.name == self.letters_table.plain()) {
-            self.report.tables.insert(0, crate::TableReport { name, ..Default::default() });
-        }
-        self.report.tables[0].rejected += letters as u64;
-        if letters > 0 {
-            self.notice(format!("topic {topic} has bad messages, which go to table {}", self.letters_table.plain()));
-        }
-        let skipped =
-            part.decoded.contents[part.range.clone()].iter().filter(|content| matches!(content, Content::Tombstone(None))).count();
-        self.report.tombstones += skipped as u64;
-        if skipped > 0 && !self.spec.delete_tombstones {
-            self.notice(format!("topic {topic} has tombstones, which are skipped; in an upsert, --delete-tombstones deletes their rows"));
         }
     }
 
@@ -225,7 +219,7 @@ impl Consumer {
         }
         let envelope = kafka::envelope(&self.spec, batch, decoded, &owners, self.has_binary_key)?;
         let (arena, types) = (decoded.arena.share(), decoded.types.clone());
-        Ok((Arc::new(Messages { records, arena, envelope, deletions, types, refused: Default::default() }), owners))
+        Ok((Arc::new(Messages::new(Held { records, arena, envelope, deletions }, types)), owners))
     }
 
     /// Spells each column's keys alike, and moves those for which the table has no room into its overflow column.
@@ -269,25 +263,5 @@ impl Consumer {
                 "table {table} has its {most} columns, so further keys go into its column {OVERFLOW_COLUMN}; --max-columns sets that"
             ));
         }
-    }
-
-    pub(super) fn offsets(&self, of: Subscription, moves: Vec<Move>, report: Vec<PartitionReport>) -> Offsets {
-        let keep_receipts = self.spec.keep_receipts.map_or(Duration::from_secs(3600), |time| time.0);
-        Offsets { of, moves: if self.capabilities().atomic_receipt { moves } else { Vec::new() }, report, keep_receipts }
-    }
-
-    /// It is awaited even once the turn is over, since it may be committing.
-    pub(super) async fn import(&mut self, entries: Vec<Entry>, offsets: Offsets, over: &CancellationToken) -> Result<Report> {
-        let (stop, terms) = (over.child_token(), Terms { offsets: Some(Arc::new(offsets)), ..Terms::default() });
-        let mut running = Box::pin(self.engine.job().on_terms(uuid::Uuid::now_v7(), stop.clone(), terms).run(entries));
-        if let Ok(outcome) = tokio::time::timeout(self.patience, &mut running).await {
-            return outcome;
-        }
-        stop.cancel();
-        let slow = format!("a batch took more than {}", humantime::format_duration(self.patience));
-        self.patience = self.patience.saturating_mul(2);
-        running
-            .await
-            .map_err(|cause| if cause.kind() == ErrorKind::Cancelled { Error::new(ErrorKind::StoreUnavailable, slow) } else { cause })
     }
 }

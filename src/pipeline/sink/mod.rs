@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, error, fail},
+    schema::TableName,
     spec::{Receipt, Report, Status},
     store::{Commit, Provenance, Transaction, WritePlan},
 };
@@ -89,17 +90,13 @@ impl Sink {
 
     async fn fill(&mut self, inbox: &mut mpsc::Receiver<Message<Slot<Parcel>, Notices>>) -> Result<()> {
         let job = self.job.clone();
+        job.after_earlier(|earlier| &earlier.taken).await?;
         loop {
             match job.unless_stopped(receive(inbox)).await? {
                 Message::Item(slot) => self.take(job.unless_stopped(slot.filled()).await?).await?,
                 Message::End(notices) => {
                     self.tally.notices.extend(notices.into_vec());
-                    if let Some(messages) =
-                        self.loads.iter().find_map(|load| load.supply.messages()).filter(|_| !self.tally.refused.is_empty())
-                    {
-                        messages.swap_refused(std::mem::take(&mut self.tally.refused));
-                        fail!(Malformed, "the batch has bad messages");
-                    }
+                    self.end_messages().await?;
                     self.check_not_emptied()?;
                     self.write_graph().await?;
                     return self.tally.publish_rejects();
@@ -124,6 +121,25 @@ impl Sink {
             let end = start + (limit - self.records).min((parcel.fates.len() - start) as u64) as usize;
             job.unless_stopped(Stage::Sink.waits(self.write_records(&mut parcel, start..end, is_committed))).await?;
             (self.records, start) = (self.records + (end - start) as u64, end);
+        }
+        Ok(())
+    }
+
+    async fn end_messages(&mut self) -> Result<()> {
+        let job = self.job.clone();
+        job.after_earlier(|earlier| &earlier.committed).await?;
+        let Some(messages) = self.loads.iter().find_map(|load| load.supply.messages()) else { return Ok(()) };
+        if !self.tally.refused.is_empty() {
+            messages.swap_refused(std::mem::take(&mut self.tally.refused));
+            fail!(Malformed, "the batch has bad messages");
+        }
+        if let Some(relay) = job.terms.relay.as_ref().filter(|_| !self.write_plan.changes_tables()) {
+            let is_locked = |name: &TableName| self.write_plan.tables.iter().any(|table| table.name == *name);
+            relay.locked.get_or_init(|| self.plan.snapshot.tables.clone().into_iter().filter(|(_, (name, _))| is_locked(name)).collect());
+            messages.release();
+            relay.sent.cancel();
+            job.unless_stopped(self.transaction()?.drain()).await?;
+            relay.taken.cancel();
         }
         Ok(())
     }
@@ -185,6 +201,7 @@ impl Sink {
         let started = Instant::now();
         // In a task of its own, and not raced against a stop: a commit cut short has no known outcome.
         let receipt = tokio::spawn(transaction.commit(commit)).await??;
+        self.job.terms.relay.iter().for_each(|relay| relay.committed.cancel());
         metrics::histogram!("weirgate_commit_seconds").record(started.elapsed());
         self.committed_records = resume_after.unwrap_or(self.committed_records);
         Ok(receipt.report)

@@ -127,6 +127,9 @@ impl Supervisor {
         plan.query_provenance =
             queries.iter().zip(&self.queries).map(|(query, spec)| (query.name.clone(), query_provenance(spec))).collect();
         let write_plan = Arc::new(self.write_plan(&plan, queries, query_claims));
+        if !write_plan.only_appends() {
+            job.after_earlier(|earlier| &earlier.committed).await?;
+        }
         let Some(transaction) = job.unless_stopped(store.begin(write_plan.clone())).await? else { return Ok(None) };
         let plan = Arc::new(plan);
         match attempt::load(&job, &self.loads, plan.clone(), (!self.is_final).then(|| self.profiles.clone()), write_plan, transaction).await
@@ -160,6 +163,10 @@ impl Supervisor {
         for (index, load) in self.loads.iter().enumerate() {
             let referenced = load.intent.referenced_tables()?.iter().map(|table| snapshot.storable(table)).collect::<Result<Vec<_>>>()?;
             for asked in self.tables_of(index, &snapshot)?.into_iter().chain(referenced) {
+                if let Some(known) = self.job.terms.earlier.as_ref().and_then(|earlier| earlier.locked_table(&asked)) {
+                    snapshot.tables.insert(asked, known);
+                    continue;
+                }
                 let name = catalog.resolve(&asked).await?;
                 self.job.terms.tables.check_resolved(&asked, &name)?;
                 let stored = catalog.describe(&name).await?;
@@ -267,8 +274,7 @@ impl Supervisor {
 
     fn spread(&self) -> Spread {
         const LARGE_BYTES: usize = 32 << 20;
-        // One more than the cores keeps them busy while a connection waits for the disk.
-        let (specs, by_default) = (|| self.loads.iter().map(|load| &load.intent.spec), (self.job.pool.threads() + 1).min(4));
+        let (specs, by_default) = (|| self.loads.iter().map(|load| &load.intent.spec), self.job.pool.threads().clamp(2, 4));
         let size: u64 = self.loads.iter().flat_map(|load| load.supply.inputs()).map(|input| input.size).sum();
         match specs().filter_map(|spec| spec.connections).min() {
             Some(connections) => Spread { connections: connections.into(), after_bytes: 0 },

@@ -176,9 +176,9 @@ impl Session for PortableSession {
         self.default_schema.as_deref()
     }
 
-    async fn work_for(&mut self, job: &str) -> Result<()> {
-        let name = format!("job {job}");
-        self.call(move |link| link.lock(&name, Lock::SchemaChanges)).await
+    async fn work_for(&mut self, jobs: &[String]) -> Result<()> {
+        let names = Vec::from_iter(jobs.iter().map(|job| format!("job {job}")));
+        self.call(move |link| names.iter().try_for_each(|name| link.lock(name, Lock::SchemaChanges))).await
     }
 
     async fn resolve(&mut self, table: &TableName) -> Result<TableName> {

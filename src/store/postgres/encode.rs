@@ -4,6 +4,7 @@
 //! Rows are measured first and then filled column by column, which keeps the choice of type out of the inner loops.
 
 use arrow::array::{GenericByteArray, RecordBatch, types::ByteArrayType};
+use bytes::Bytes;
 
 use crate::{
     convert::fit::Fit,
@@ -17,6 +18,9 @@ use crate::{
 
 pub(super) const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub(super) const BINARY_TRAILER: &[u8] = b"\xff\xff";
+/// Unused bytes before the rows. The driver copies them to 5 bytes past a page's start, and AMD's processors copy several
+/// times slower to a place that is only just past the source's within its page.
+const LEAD: usize = 1024;
 /// PostgreSQL counts from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_A_DAY;
@@ -26,9 +30,9 @@ pub(super) fn is_text(columns: &[StoredColumn]) -> bool {
     columns.iter().any(|column| column.as_text)
 }
 
-pub(crate) fn rows(columns: &[StoredColumn], batch: &RecordBatch) -> Vec<u8> {
+pub(crate) fn rows(columns: &[StoredColumn], batch: &RecordBatch) -> Bytes {
     let views: Vec<_> = columns.iter().zip(batch.columns()).map(|(column, array)| ColumnView::new(array, column.ty)).collect();
-    if is_text(columns) { text_rows(&views, batch.num_rows()) } else { binary_rows(columns, &views, batch.num_rows()) }
+    if is_text(columns) { text_rows(&views, batch.num_rows()).into() } else { binary_rows(columns, &views, batch.num_rows()) }
 }
 
 fn text_rows(views: &[ColumnView], rows: usize) -> Vec<u8> {
@@ -105,7 +109,7 @@ impl<'a> Wire<'a> {
     }
 }
 
-fn binary_rows(columns: &[StoredColumn], views: &[ColumnView], rows: usize) -> Vec<u8> {
+fn binary_rows(columns: &[StoredColumn], views: &[ColumnView], rows: usize) -> Bytes {
     let wires: Vec<Wire> = views.iter().zip(columns).map(|(view, column)| Wire::of(view, &column.fit, rows)).collect();
     let mut places = vec![2 + 4 * views.len(); rows];
     for (wire, view) in wires.iter().zip(views) {
@@ -123,8 +127,8 @@ fn binary_rows(columns: &[StoredColumn], views: &[ColumnView], rows: usize) -> V
             }
         }
     }
-    let mut out = Output { bytes: vec![0; places.iter().sum()], places };
-    let mut start = 0;
+    let mut out = Output { bytes: vec![0; LEAD + places.iter().sum::<usize>()], places };
+    let mut start = LEAD;
     for place in &mut out.places {
         out.bytes[start..start + 2].copy_from_slice(&(views.len() as u16).to_be_bytes());
         (*place, start) = (start + 2, start + *place);
@@ -146,7 +150,7 @@ fn binary_rows(columns: &[StoredColumn], views: &[ColumnView], rows: usize) -> V
                 .for_each(|(offsets, data)| out.fill(view, |row| &data[offsets[row] as usize..offsets[row + 1] as usize])),
         }
     }
-    out.bytes
+    Bytes::from(out.bytes).slice(LEAD..)
 }
 
 struct Output {

@@ -7,6 +7,7 @@ pub(crate) mod address;
 mod describe;
 pub(crate) mod encode;
 mod lanes;
+mod log_writer;
 mod pool;
 mod read;
 mod session;
@@ -80,7 +81,7 @@ impl Driver for Postgres {
     }
 
     fn encode(&self, columns: &[StoredColumn], batch: &RecordBatch) -> Result<Encoded> {
-        Ok(Encoded::Bytes { body: encode::rows(columns, batch).into(), rows: batch.num_rows() })
+        Ok(Encoded::Bytes { body: encode::rows(columns, batch), rows: batch.num_rows() })
     }
 
     async fn connect(&self, access: Access) -> Result<Box<dyn Session>> {

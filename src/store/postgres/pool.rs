@@ -8,7 +8,10 @@ use std::{
 
 use tokio::{task::JoinHandle, time::timeout};
 
-use super::address::{Address, Connection};
+use super::{
+    address::{Address, Connection},
+    log_writer::LogWaker,
+};
 use crate::error::Result;
 
 /// Firewalls forget idle connections without a word.
@@ -20,6 +23,7 @@ const ROLLBACK_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Pool {
     address: Address,
     kept: Mutex<Kept>,
+    pub log_waker: LogWaker,
 }
 
 #[derive(Default)]
@@ -37,7 +41,7 @@ pub(super) struct Pooled {
 
 impl Pool {
     pub fn new(address: Address) -> Arc<Self> {
-        Arc::new(Self { address, kept: Mutex::default() })
+        Arc::new(Self { address, kept: Mutex::default(), log_waker: LogWaker::default() })
     }
 
     fn kept(&self) -> MutexGuard<'_, Kept> {

@@ -48,6 +48,8 @@ pub(super) struct PostgresSession {
     pub(super) copy: Option<OpenCopy>,
     pub(super) job: String,
     pub(super) spread: Spread,
+    /// It is a consumer's batch, and the consumer is behind.
+    pub(super) catches_up: bool,
     /// The bytes that were appended, by which lanes become worth their cost.
     pub(super) copied: usize,
     pub(super) lanes: Option<Lanes>,
@@ -75,10 +77,23 @@ impl PostgresSession {
         let begin = format!(
             "BEGIN ISOLATION LEVEL {isolation}; SET LOCAL jit = off; SET LOCAL extra_float_digits = 3; SET LOCAL client_min_messages = error"
         );
-        let (copy, job, spread, copied, lanes, staged, stages, default_schema, ledger_schema, committed) = Default::default();
+        let (copy, job, spread, catches_up, copied, lanes, staged, stages, default_schema, ledger_schema, committed) = Default::default();
         let (connection, pool) = (pool.begin(&begin).await?, pool.clone());
-        let mut session =
-            Self { connection, pool, copy, job, spread, copied, lanes, staged, stages, default_schema, ledger_schema, committed };
+        let mut session = Self {
+            connection,
+            pool,
+            copy,
+            job,
+            spread,
+            catches_up,
+            copied,
+            lanes,
+            staged,
+            stages,
+            default_schema,
+            ledger_schema,
+            committed,
+        };
         let marker = ledger::FORMAT;
         if let Some([default, ledger]) = session.query(FIND_LEDGER, &[OWN_PREFIX, marker]).await?.first().map(Vec::as_slice) {
             (session.default_schema, session.ledger_schema) = (default.clone(), ledger.clone());
@@ -163,12 +178,14 @@ impl Session for PostgresSession {
         query(&self.connection.client, sql, parameters).await
     }
 
-    async fn work_for(&mut self, job: &str) -> Result<()> {
-        self.execute(&format!("SELECT pg_advisory_xact_lock_shared({})", job_lock(job)), &[]).await.map(drop)
+    async fn work_for(&mut self, jobs: &[String]) -> Result<()> {
+        let locks = Vec::from_iter(jobs.iter().map(|job| job_lock(job).to_string())).join(", ");
+        self.execute(&format!("SELECT pg_advisory_xact_lock_shared(id) FROM unnest(ARRAY[{locks}]::bigint[]) id"), &[]).await.map(drop)
     }
 
     async fn prepare_for(&mut self, plan: &WritePlan) -> Result<()> {
         (self.job, self.spread) = (plan.job.clone(), plan.spread);
+        self.catches_up = plan.offsets.as_ref().is_some_and(|offsets| offsets.overlaps);
         lanes::drop_stages(&self.pool, lanes::left_over(&self.connection).await?).await;
         Ok(())
     }
@@ -259,6 +276,10 @@ impl Session for PostgresSession {
 
     async fn write(&mut self, into: &TableName, table: &TableWrite, rows: Encoded, replace: bool, fresh: bool) -> Result<()> {
         if replace { self.upsert(table, rows).await } else { self.append(into, table, rows, fresh).await }
+    }
+
+    async fn drain(&mut self) -> Result<()> {
+        self.end_copy().await
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {

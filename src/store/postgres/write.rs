@@ -18,6 +18,8 @@ use crate::{
 
 /// The server reports an error only when a `COPY` ends, so a long load is several.
 const COPY_BYTES: usize = 64 << 20;
+/// A smaller batch does not fill the buffers of the server's log before its commit writes them.
+const WORTH_WAKING: usize = 1 << 20;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Copy {
@@ -83,6 +85,9 @@ impl PostgresSession {
             self.lanes =
                 Lanes::open(&self.connection, &self.pool, (into, table), &self.job, self.spread.connections, &mut self.stages).await?;
             self.spread.connections = if self.lanes.is_some() { self.spread.connections } else { 1 };
+        }
+        if self.lanes.is_some() || (self.catches_up && self.copied > WORTH_WAKING) {
+            self.pool.log_waker.note_rows_sent(&self.pool);
         }
         match &self.lanes {
             Some(lanes) if lanes.table == *into && lanes.send(body.clone(), rows).await => Ok(()),

@@ -93,7 +93,7 @@ pub(super) trait Session: Send {
     fn ledger_schema(&self) -> Option<&str>;
     fn default_schema(&self) -> Option<&str>;
 
-    async fn work_for(&mut self, _job: &str) -> Result<()> {
+    async fn work_for(&mut self, _jobs: &[String]) -> Result<()> {
         Ok(())
     }
 
@@ -127,6 +127,11 @@ pub(super) trait Session: Send {
     /// `into` is where the rows go for now, which may not be the table's final name. `fresh`: this transaction made
     /// it, and will set no mark.
     async fn write(&mut self, into: &TableName, table: &TableWrite, rows: Encoded, replace: bool, fresh: bool) -> Result<()>;
+
+    /// Waits until the store has taken in what was written.
+    async fn drain(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>>;
 

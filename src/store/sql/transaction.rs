@@ -74,13 +74,9 @@ impl SqlTransaction {
     /// False if the plan is stale.
     async fn prepare(&mut self) -> Result<bool> {
         let (catalog, plan) = (&mut self.catalog, &*self.plan);
-        catalog.session.work_for(&plan.job).await?;
+        let partitions = plan.offsets.iter().flat_map(|offsets| offsets.moves.iter().map(|step| offsets.of.job_of(step.partition)));
+        catalog.session.work_for(&Vec::from_iter([plan.job.clone()].into_iter().chain(partitions))).await?;
         catalog.session.prepare_for(plan).await?;
-        for job in
-            Vec::from_iter(plan.offsets.iter().flat_map(|offsets| offsets.moves.iter().map(|step| offsets.of.job_of(step.partition))))
-        {
-            catalog.session.work_for(&job).await?;
-        }
         // Keys and then locks, each in name order, so that two imports never wait for each other.
         let mut claims: Vec<_> = plan.claims.iter().collect();
         claims.sort_by_key(|claim| (&claim.table, &claim.key));
@@ -108,7 +104,7 @@ impl SqlTransaction {
         for table in plan.tables.iter().filter(|table| table.creates() && table.expected.is_none()) {
             catalog.forget_dropped_offsets(&table.name).await?;
         }
-        if let Some(offsets) = &plan.offsets {
+        if let Some(offsets) = plan.offsets.as_ref().filter(|_| !plan.moves_offsets_last()) {
             catalog.move_offsets(offsets).await?;
         }
         if plan
@@ -165,6 +161,9 @@ impl SqlTransaction {
     async fn finish(&mut self, commit: Commit) -> Result<Receipt> {
         let (Commit { mut receipt, provenance }, plan) = (commit, self.plan.clone());
         receipt.committed_at = Utc::now();
+        if let Some(offsets) = plan.offsets.as_ref().filter(|_| plan.moves_offsets_last()) {
+            self.catalog.move_offsets(offsets).await?;
+        }
         let of = |table| provenance.get(table).cloned().unwrap_or_default();
         for (table, target) in plan.tables.iter().zip(self.targets.clone()) {
             if let late @ [_, ..] = Self::split_changes(&plan, &*self.driver, table).1 {
@@ -239,6 +238,10 @@ impl Transaction for SqlTransaction {
     async fn write(&mut self, table: usize, rows: Encoded, replace: bool) -> Result<()> {
         let fresh = self.plan.tables[table].creates() && !self.plan.tables.iter().any(|table| table.guarded);
         self.catalog.session.write(&self.targets[table], &self.plan.tables[table], rows, replace, fresh).await
+    }
+
+    async fn drain(&mut self) -> Result<()> {
+        self.catalog.session.drain().await.map_err(Error::with_store_kind)
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
