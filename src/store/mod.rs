@@ -165,6 +165,12 @@ pub(crate) trait Transaction: Send {
         Ok(())
     }
 
+    /// Where the plan [moves its offsets last](WritePlan::moves_offsets_last), this comes before the commit. It may wait for
+    /// another transaction, so unlike the commit it can be cancelled.
+    async fn move_offsets(&mut self) -> Result<()> {
+        Err(Error::internal("the store's batches cannot overlap"))
+    }
+
     /// For each row, none if the table lacks its key, else whether the stored row is the same. It sees this import's rows.
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
         Err(Error::internal(format!("table {} cannot be searched", probe.table)))

@@ -149,7 +149,9 @@ def test_a_role_with_connections_for_the_rows_alone_still_spreads_them(cli, post
 
 
 def test_the_log_writer_is_woken_only_while_rows_flow(cli, postgres):
-    waker = "select query_start from pg_stat_activity where datname = current_database() and query like 'SELECT txid_c%%'"
+    waker = (
+        "select query_start from pg_stat_activity where datname = current_database() and query like 'SELECT txid_c%%'"
+    )
     with held_at_its_receipt(cli, postgres) as running:
         wait_for(lambda: postgres.sql(f"{waker} and state = 'idle' and query_start < now() - interval '0.5s'"))
     assert (report(running)["status"], summed(postgres)) == ("committed", WHOLE)

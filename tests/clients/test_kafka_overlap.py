@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import contextmanager
+from threading import Thread
 
 import psycopg
 import pytest
@@ -93,12 +94,45 @@ def test_a_new_column_and_a_bad_message_come_in_their_turn(consume, topic, postg
     assert postgres.sql("select id from events where extra") == [(1000,)]
 
 
-def test_a_role_with_one_connection_catches_up_without_a_retry(consume, topic, postgres):
+def test_a_column_widens_by_the_values_of_a_batch_that_is_still_committing(consume, topic, postgres):
+    topic.send({"id": 1})
+    consume(topic, postgres)
+    topic.send(*[{"id": 2**53 + 1}] * 100, {"id": 1.5})
+
+    with held_at_its_receipt(consume, topic, postgres) as (running, _):
+        wait_for(lambda: postgres.sql(f"select 1 {OWN} and state = 'idle' and state_change < now() - interval '0.5s'"))
+
+    running.ended()
+    assert postgres.sql("select distinct id from events order by id") == [(1,), (1.5,), (2**53 + 1,)]
+    assert "trying again" not in running.log()
+
+
+def test_a_signal_ends_a_batch_that_waits_for_an_offset_which_another_holds(consume, topic, postgres, begun):
+    with psycopg.connect(postgres.url) as rival:
+        with held_at_its_receipt(consume, topic, postgres) as (running, first):
+            wait_for_a_second_transaction(postgres)
+            # It queues behind the first batch, and so comes before the second.
+            holding = Thread(target=rival.execute, args=["lock _weirgate._weirgate_offsets in share mode"])
+            holding.start()
+            wait_for(
+                lambda: postgres.sql("select 1 from pg_locks where not granted and pid = %s", rival.info.backend_pid)
+            )
+        holding.join()
+        wait_for(lambda: postgres.sql(f"select 1 {OWN} and wait_event_type = 'Lock' and pid <> %s", first))
+
+        assert running.stop()["tables"][0]["rows"] == 100
+
+    assert read(postgres) == rows(0, 200)
+
+
+@pytest.mark.parametrize("limit, flags", [(1, []), (1, ["--max-columns", 2]), (2, [])])
+def test_a_role_with_few_connections_catches_up_without_a_retry(consume, topic, postgres, limit, flags):
     role = f"role_{uuid.uuid4().hex}"
-    postgres.sql(f"create role {role} login connection limit 1; grant create on schema public to {role}")
-    topic.send(*events(0, 1000))
+    postgres.sql(f"create role {role} login connection limit {limit}; grant create on schema public to {role}")
+    topic.send(*(event | {"note": "x" * 12_000} for event in events(0, 1000)))
     try:
-        consume(topic, postgres.url.replace("postgres@", f"{role}@"), *SMALL)
-        assert (read(postgres), "trying again" in consume.log()) == (rows(0, 1000), False)
+        consume(topic, postgres.url.replace("postgres@", f"{role}@"), *SMALL, *flags)
+        assert postgres.sql("select id, item from events order by id") == rows(0, 1000)
+        assert "trying again" not in consume.log()
     finally:
         postgres.sql(f"drop owned by {role}; drop role {role}")

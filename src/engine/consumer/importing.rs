@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use super::{Consumer, accounting::Stored};
+use super::{Consumer, accounting::Stored, within};
 use crate::{
     engine::job::Entry,
     error::{Error, ErrorKind, Result},
@@ -91,6 +91,15 @@ impl Consumer {
         let (outcome, was_slow) = import.running.await?;
         self.patience = self.patience.saturating_mul(if was_slow { 2 } else { 1 });
         outcome
+    }
+
+    /// Where the store allows no second connection, batches take turns.
+    pub(super) async fn ensure_a_connection(&mut self, member: &Member, over: &CancellationToken) -> Result<()> {
+        if self.committing.is_some() && within(over, self.engine.store.catalog()).await.is_err() {
+            self.overlaps = false;
+            self.settle(member).await?;
+        }
+        Ok(())
     }
 
     /// Waits for the batch that is still committing, if there is one.

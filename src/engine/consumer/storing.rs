@@ -80,6 +80,7 @@ impl Consumer {
         let mut decoded = decoded?;
         let (ends, mut start) = (ends.ok().and_then(Result::ok).unwrap_or_default(), 0);
         loop {
+            self.ensure_a_connection(member, over).await?;
             let count = decoded.contents.len();
             // A tombstone's key has no type of its own, so the rows before it must first have made the table.
             let mut end = (start..count).find(|at| matches!(decoded.contents[*at], Content::Tombstone(Some(_)))).unwrap_or(count);
@@ -152,8 +153,7 @@ impl Consumer {
             }
             let own = next.iter().filter(|(partition, _)| positions.assigned.contains(partition)).map(|(at, next)| (*at, *next)).collect();
             let report = PartitionReport::all(&self.settings.topic, &own, part.ends);
-            let (offsets, is_second) = (self.offsets(positions.of.clone(), moves, report), self.committing.is_some());
-            let import = self.start_behind(entries, offsets, member, over).await?;
+            let import = self.start_behind(entries, self.offsets(positions.of.clone(), moves, report), member, over).await?;
             if !stops && import.starts_committing().await {
                 self.committing = Some(Committing { import, stored: part.pass(positions, next, true, letters.len()) });
                 return Ok(());
@@ -163,10 +163,7 @@ impl Consumer {
                 Err(cause) => cause,
             };
             let refused = messages.swap_refused(Vec::new());
-            if is_second && cause.kind() == ErrorKind::StoreUnavailable {
-                // The store may allow no second connection.
-                self.overlaps = false;
-            } else if refused.is_empty() && cause.kind() == ErrorKind::Limit && !self.overflows {
+            if refused.is_empty() && cause.kind() == ErrorKind::Limit && !self.overflows {
                 self.overflows = true;
                 return Box::pin(self.store_part(part, member, positions, over)).await;
             } else if refused.is_empty() {

@@ -97,6 +97,9 @@ impl Sink {
                 Message::End(notices) => {
                     self.tally.notices.extend(notices.into_vec());
                     self.end_messages().await?;
+                    if self.write_plan.moves_offsets_last() {
+                        job.unless_stopped(self.transaction()?.move_offsets()).await?;
+                    }
                     self.check_not_emptied()?;
                     self.write_graph().await?;
                     return self.tally.publish_rejects();

@@ -87,6 +87,7 @@ impl Supervisor {
     /// None to go round again.
     async fn round(&mut self, store: &dyn Store, extent: Extent) -> Result<Option<Report>> {
         let job = self.job.clone();
+        let is_early = job.terms.earlier.as_ref().is_some_and(|earlier| !earlier.committed.is_cancelled());
         let mut catalog = job.unless_stopped(store.catalog()).await?;
         let snapshot = job.unless_stopped(self.look_up(&mut *catalog)).await?;
         if job.unless_stopped(self.drop_what_is_done(&mut *catalog, &snapshot)).await? {
@@ -98,7 +99,13 @@ impl Supervisor {
             return Ok(Some(self.nothing_new()));
         }
         let migrates = self.loads.iter().any(|load| load.intent.spec.migrations.is_some());
-        let plan = match job.unless_stopped(self.plan(&mut *catalog, snapshot)).await {
+        let plan = job.unless_stopped(self.plan(&mut *catalog, snapshot)).await;
+        // How a column widens depends on the stored values, and the earlier batch's are not visible yet.
+        if is_early && !plan.as_ref().is_ok_and(|plan| plan.tables().all(|layout| layout.write.changes.is_empty())) {
+            drop(catalog);
+            return job.after_earlier(|earlier| &earlier.committed).await.map(|()| None);
+        }
+        let plan = match plan {
             Ok(plan) if self.is_final || !plan.tables().any(|layout| layout.by_majority) => Ok(plan),
             // A pending migration may be just what the plan lacks.
             Err(cause) if migrates => Err(cause),

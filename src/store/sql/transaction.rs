@@ -161,9 +161,6 @@ impl SqlTransaction {
     async fn finish(&mut self, commit: Commit) -> Result<Receipt> {
         let (Commit { mut receipt, provenance }, plan) = (commit, self.plan.clone());
         receipt.committed_at = Utc::now();
-        if let Some(offsets) = plan.offsets.as_ref().filter(|_| plan.moves_offsets_last()) {
-            self.catalog.move_offsets(offsets).await?;
-        }
         let of = |table| provenance.get(table).cloned().unwrap_or_default();
         for (table, target) in plan.tables.iter().zip(self.targets.clone()) {
             if let late @ [_, ..] = Self::split_changes(&plan, &*self.driver, table).1 {
@@ -242,6 +239,11 @@ impl Transaction for SqlTransaction {
 
     async fn drain(&mut self) -> Result<()> {
         self.catalog.session.drain().await.map_err(Error::with_store_kind)
+    }
+
+    async fn move_offsets(&mut self) -> Result<()> {
+        let Some(offsets) = &self.plan.offsets else { return Ok(()) };
+        self.catalog.move_offsets(offsets).await.map_err(Error::with_store_kind)
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
