@@ -13,6 +13,8 @@ use crate::server::LogFormat;
 
 pub(super) fn start(level: &str, format: LogFormat) {
     let filter = EnvFilter::try_from_env("WEIRGATE_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+    // It reports an error for a member that has already left its group, as ours has when it is dropped.
+    let filter = "rdkafka::consumer::base_consumer=off".parse().into_iter().fold(filter, EnvFilter::add_directive);
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr);
     match format {
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),

@@ -16,6 +16,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{schema::TableName, store::StoredTable};
 
+/// The store's own name for a table, and the table if it exists.
+type Found = (TableName, Option<StoredTable>);
+
 /// The last steps of a batch. Each token fires when its step is done, and never if the batch fails.
 #[derive(Clone, Default)]
 pub(crate) struct Relay {
@@ -25,11 +28,11 @@ pub(crate) struct Relay {
     pub(super) taken: CancellationToken,
     pub(super) committed: CancellationToken,
     /// The tables that it has locked, as in its plan's snapshot. They cannot change before it ends.
-    pub(super) locked: Arc<OnceLock<HashMap<TableName, (TableName, Option<StoredTable>)>>>,
+    pub(super) locked: Arc<OnceLock<HashMap<TableName, Found>>>,
 }
 
 impl Relay {
-    pub(super) fn locked_table(&self, asked: &TableName) -> Option<(TableName, Option<StoredTable>)> {
+    pub(super) fn locked_table(&self, asked: &TableName) -> Option<Found> {
         self.locked.get().filter(|_| !self.committed.is_cancelled())?.get(asked).cloned()
     }
 }

@@ -2,9 +2,10 @@
 
 import json
 import re
+import subprocess
 
 import pytest
-from conftest import ROOT, service
+from conftest import BINARY, ROOT, environment, service
 from consuming import events, read, rows, wait_for_rows
 from serving import wait_for
 
@@ -141,6 +142,13 @@ def test_replicas_share_the_partitions_and_take_over_from_one_that_stops(serve, 
     wait_for_rows(postgres, 8)
 
     assert read(postgres) == rows(0, 8)
+
+
+def test_leaving_the_group_logs_no_error(consume, topic, sqlite):
+    topic.send(*events(0, 1))
+    command = [BINARY, *consume.arguments(topic, sqlite, ["--until-end"])]
+    done = subprocess.run(command, env=environment(WEIRGATE_LOG="info"), capture_output=True, text=True, check=True)
+    assert "the import ended" in done.stderr and "ERROR" not in done.stderr
 
 
 def test_a_consumer_that_stops_is_shown_and_the_service_goes_on(serve, cli, topics, sqlite):
