@@ -5,7 +5,7 @@ import os
 import sqlite3
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -52,6 +52,16 @@ class Postgres:
         with psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC") as db:
             cursor = db.execute(text, parameters or None)
             return cursor.fetchall() if cursor.description else []
+
+    @contextmanager
+    def limited_to(self, connections):
+        """The address for a new role that may have this many connections."""
+        role = f"role_{uuid.uuid4().hex}"
+        self.sql(f"create role {role} login connection limit {connections}; grant create on schema public to {role}")
+        try:
+            yield self.url.replace("postgres@", f"{role}@")
+        finally:
+            self.sql(f"drop owned by {role}; drop role {role}")
 
     def tables(self):
         own = "('pg_catalog', 'information_schema', '_weirgate')"

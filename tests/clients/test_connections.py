@@ -1,7 +1,6 @@
 """A new PostgreSQL table that is filled over several connections."""
 
 import threading
-import uuid
 from contextlib import contextmanager
 
 import psycopg
@@ -125,27 +124,15 @@ def test_a_snapshot_from_the_time_of_the_commit_never_sees_a_part(cli, postgres)
 
 
 def test_a_role_with_no_connection_to_spare_loads_over_one(cli, postgres):
-    role = f"role_{uuid.uuid4().hex}"
-    postgres.sql(f"create role {role} login connection limit 2; grant create on schema public to {role}")
-    try:
-        cli.ok(
-            "import", cli.write("orders.csv", CSV), "--store", postgres.url.replace("postgres@", f"{role}@"), *SPREAD
-        )
+    with postgres.limited_to(2) as url:
+        cli.ok("import", cli.write("orders.csv", CSV), "--store", url, *SPREAD)
         assert (summed(postgres), writers(postgres)) == (WHOLE, 1)
-    finally:
-        postgres.sql(f"drop owned by {role}; drop role {role}")
 
 
 def test_a_role_with_connections_for_the_rows_alone_still_spreads_them(cli, postgres):
-    role = f"role_{uuid.uuid4().hex}"
-    postgres.sql(f"create role {role} login connection limit 4; grant create on schema public to {role}")
-    try:
-        cli.ok(
-            "import", cli.write("orders.csv", CSV), "--store", postgres.url.replace("postgres@", f"{role}@"), *SPREAD
-        )
+    with postgres.limited_to(4) as url:
+        cli.ok("import", cli.write("orders.csv", CSV), "--store", url, *SPREAD)
         assert summed(postgres) == WHOLE and writers(postgres) > 1
-    finally:
-        postgres.sql(f"drop owned by {role}; drop role {role}")
 
 
 def test_the_log_writer_is_woken_only_while_rows_flow(cli, postgres):

@@ -1,6 +1,5 @@
 """A consumer that is behind, whose batches overlap in PostgreSQL."""
 
-import uuid
 from contextlib import contextmanager
 from threading import Thread
 
@@ -127,12 +126,8 @@ def test_a_signal_ends_a_batch_that_waits_for_an_offset_which_another_holds(cons
 
 @pytest.mark.parametrize("limit, flags", [(1, []), (1, ["--max-columns", 2]), (2, [])])
 def test_a_role_with_few_connections_catches_up_without_a_retry(consume, topic, postgres, limit, flags):
-    role = f"role_{uuid.uuid4().hex}"
-    postgres.sql(f"create role {role} login connection limit {limit}; grant create on schema public to {role}")
     topic.send(*(event | {"note": "x" * 12_000} for event in events(0, 1000)))
-    try:
-        consume(topic, postgres.url.replace("postgres@", f"{role}@"), *SMALL, *flags)
+    with postgres.limited_to(limit) as url:
+        consume(topic, url, *SMALL, *flags)
         assert postgres.sql("select id, item from events order by id") == rows(0, 1000)
         assert "trying again" not in consume.log()
-    finally:
-        postgres.sql(f"drop owned by {role}; drop role {role}")
