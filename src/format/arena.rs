@@ -1,8 +1,13 @@
 //! The bytes of many messages in few allocations. A count of references for each message would cost more than parsing it.
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::{num::NonZeroU32, ops::Range};
 
-const BLOCK: usize = 256 << 10;
+use bytes::Bytes;
+
+use super::LARGEST_CHUNK;
+
+/// A full block is then one chunk.
+const BLOCK: usize = LARGEST_CHUNK;
 
 /// Where some bytes are in an [`Arena`], and in those that share it.
 #[derive(Clone, Copy)]
@@ -27,7 +32,7 @@ impl Span {
 
 #[derive(Default)]
 pub(crate) struct Arena {
-    sealed: Vec<Arc<Vec<u8>>>,
+    sealed: Vec<Bytes>,
     open: Vec<u8>,
 }
 
@@ -44,21 +49,56 @@ impl Arena {
     }
 
     pub fn get(&self, span: Span) -> &[u8] {
-        let block = self.sealed.get(span.block.get() as usize - 1).map_or(&self.open, |block| block);
+        let block = self.sealed.get(span.block.get() as usize - 1).map_or(&self.open[..], |block| block);
         &block[span.start as usize..][..span.len()]
+    }
+
+    /// One buffer for the first of `spans`, up to the one that takes it to `size`, and their places in it.
+    /// Other bytes may lie between them.
+    pub fn join(&self, spans: impl Iterator<Item = Span> + Clone, size: usize) -> (Bytes, Vec<Range<usize>>) {
+        // A short run is copied with those after it, since each chunk costs the store a round trip.
+        self.run(spans.clone(), size).filter(|(text, _)| text.len() >= size / 4).unwrap_or_else(|| self.copy(spans, size))
+    }
+
+    /// Those that follow each other in one block, with no copy.
+    fn run(&self, spans: impl Iterator<Item = Span>, size: usize) -> Option<(Bytes, Vec<Range<usize>>)> {
+        let mut spans = spans.peekable();
+        let first = *spans.peek()?;
+        let (block, mut places, mut end) = (self.sealed.get(first.block.get() as usize - 1)?, Vec::new(), 0);
+        while let Some(span) = spans.next_if(|span| span.block == first.block && span.start as usize >= first.start as usize + end) {
+            let start = (span.start - first.start) as usize;
+            end = start + span.len();
+            places.push(start..end);
+            if end >= size {
+                break;
+            }
+        }
+        Some((block.slice(first.start as usize..first.start as usize + end), places))
+    }
+
+    fn copy(&self, spans: impl Iterator<Item = Span>, size: usize) -> (Bytes, Vec<Range<usize>>) {
+        let (mut text, mut places) = (Vec::new(), Vec::new());
+        for span in spans {
+            places.push(text.len()..text.len() + span.len());
+            text.extend_from_slice(self.get(span));
+            if text.len() >= size {
+                break;
+            }
+        }
+        (text.into(), places)
     }
 
     /// Makes all that it holds so far free to share.
     pub fn seal(&mut self) {
         if self.open.capacity() > 0 {
             self.open.shrink_to_fit();
-            self.sealed.push(Arc::new(std::mem::take(&mut self.open)));
+            self.sealed.push(std::mem::take(&mut self.open).into());
         }
     }
 
     /// An arena that starts with the same bytes.
     pub fn share(&self) -> Self {
-        let open = (self.open.capacity() > 0).then(|| Arc::new(self.open.clone()));
+        let open = (self.open.capacity() > 0).then(|| Bytes::copy_from_slice(&self.open));
         Self { sealed: self.sealed.iter().cloned().chain(open).collect(), open: Vec::new() }
     }
 }
@@ -79,5 +119,41 @@ mod tests {
             assert!(arena.get(span) == text && shared.get(span) == text);
         }
         assert_eq!((arena.get(ours), shared.get(theirs.tail(4))), (&b"ours"[..], &b"eirs"[..]));
+    }
+
+    #[test]
+    fn spans_in_one_block_are_joined_where_they_lie() {
+        let mut arena = Arena::default();
+        let [_, first, _, second, third] = [&b"key"[..], b"first", b"\xff", b"second", b"third"].map(|text| arena.keep(text));
+        arena.seal();
+        let (text, places) = arena.join([first, second, third].into_iter(), 10);
+        assert_eq!((&text[..], places), (&b"first\xffsecond"[..], vec![0..5, 6..12]));
+        assert_eq!(text.as_ptr(), arena.get(first).as_ptr());
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn joining_gives_every_span_once_and_in_few_buffers(
+            pieces in proptest::collection::vec((0..40usize, 0..6u8), 0..200),
+            size in 1..400usize,
+        ) {
+            let (mut arena, mut spans) = (Arena::default(), Vec::new());
+            for ((length, event), byte) in pieces.into_iter().zip(0..=u8::MAX) {
+                let span = arena.keep(&vec![byte; length]);
+                match event {
+                    0 => arena.seal(),
+                    1 => spans.insert(spans.len() / 2, span),
+                    _ => spans.push(span),
+                }
+            }
+            let mut rest = spans.as_slice();
+            while !rest.is_empty() {
+                let (text, places) = arena.join(rest.iter().copied(), size);
+                assert!(!places.is_empty() && places.iter().zip(rest).all(|(place, span)| text[place.clone()] == *arena.get(*span)));
+                assert!(places.iter().rev().nth(1).is_none_or(|before_last| before_last.end < size));
+                rest = &rest[places.len()..];
+                assert!(rest.is_empty() || text.len() >= size / 4);
+            }
+        }
     }
 }

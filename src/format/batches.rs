@@ -134,7 +134,7 @@ pub(super) fn decode(origin: Arc<Origin>, batch: RecordBatch, first_row: u64, op
     let tables = vec![SourceTable { rows: batch.num_rows(), columns, ..SourceTable::default() }];
     Ok(Decoded {
         origin,
-        records: Records::Typed { batch, first_row, constants: Vec::new() },
+        records: Records::Typed { batch, first_row, constants: Default::default() },
         tables,
         faults: Faults::new(),
         first_short_row: None,

@@ -91,8 +91,8 @@ impl Held {
                     (slicer.numbered_from(row as u64 + 1).send(&batch, outlet)?, taken, batch.num_rows())
                 }
                 None => {
-                    let texts = rest.iter().map_while(Record::json).map(|text| self.arena.get(text));
-                    let json = JsonChunk::of_messages(texts, sizing, row as u64 + 1, offset);
+                    let texts = rest.iter().map_while(Record::json).take(sizing.rows(1));
+                    let json = JsonChunk::of_messages(self.arena.join(texts, sizing.bytes), row as u64 + 1, offset);
                     let (records, bytes) = json.size();
                     let body = Body::Messages(json, self.envelope.slice(row, records));
                     offset += bytes as u64;

@@ -26,9 +26,11 @@ use crate::{
     schema::{LogicalType, names},
     source::Input,
     spec::Format,
-    text::cells::{Cell, CellKind, Decoded, Origin, SourceColumn, TypedColumn, Values},
+    text::cells::{Cell, Decoded, Origin, SourceColumn, TypedColumn, Values},
 };
 
+/// Larger chunks fall out of a core's cache, and gain nothing.
+pub(crate) const LARGEST_CHUNK: usize = 384 << 10;
 /// A value costs a span, a slot in an array and a place in the store's encoding.
 const BYTES_A_CELL: usize = 32;
 /// Text is held as read, as Arrow strings, and encoded for the store.
@@ -112,7 +114,7 @@ impl Constants {
         let position = |columns: &[SourceColumn], name| columns.iter().position(|column| names::same(&column.path.join("."), name));
         let column = |name: &String, values| SourceColumn { path: Arc::new([name.clone()]), values, optional: false };
         for (name, value) in &self.partitions {
-            let cell = value.as_ref().map(|value| Cell::append(decoded.records.text_mut(), value.as_bytes(), 0, CellKind::Text));
+            let cell = value.as_ref().map(|value| decoded.records.append(value.as_bytes()));
             let mut cells: Vec<Cell> = cell.iter().flat_map(|cell| (0..rows).map(|row| cell.in_row(row))).collect();
             // Writers that keep a partition's column in its files give it the folder's value, so a row's own stands.
             match position(&root.columns, name).map(|at| &mut root.columns[at].values) {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    format::LARGEST_CHUNK,
+};
 
 /// Permits count in these, so that any budget fits their 32 bits.
 const UNIT: usize = 1024;
 /// A chunk costs about eight times its text, and enough must be under way to keep every core and the store busy.
 const CHUNKS_OF_TEXT: usize = 64;
-/// Larger chunks fall out of a core's cache, and gain nothing.
-const LARGEST_CHUNK: usize = 384 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Budget {

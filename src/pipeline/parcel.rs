@@ -63,6 +63,13 @@ impl Parcel {
         self.origin.deletes(self.records.line(record))
     }
 
+    /// Whether every row of these records is simply written.
+    pub fn keeps_all(&self, records: &Range<usize>) -> bool {
+        self.origin.deletions.is_empty()
+            && self.tables.iter().all(|table| table.standings.is_empty())
+            && self.fates[records.clone()].iter().fold(true, |all, fate| all & (*fate == Fate::Kept))
+    }
+
     /// A record has one fault, its first.
     pub fn reject(&mut self, record: usize, fault: Fault) {
         if self.fates[record] == Fate::Kept {

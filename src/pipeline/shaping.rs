@@ -51,8 +51,10 @@ pub(super) fn shape(piece: TypedPiece, plan: &Plan) -> Result<Parcel> {
         parcel.tables.push(TableRows { layout: index, batch, child_rows, standings: Vec::new(), encoded: None });
     }
     if layouts.iter().all(|layout| layout.write.key.is_empty() && layout.checks.is_empty()) {
+        let records = 0..parcel.fates.len();
+        let keeps_all = parcel.keeps_all(&records);
         for table in &mut parcel.tables {
-            let kept = table.select(&table.kept(&(0..parcel.fates.len()), &parcel.fates))?;
+            let kept = if keeps_all { table.batch.clone() } else { table.select(&table.kept(&records, &parcel.fates))? };
             table.encoded = Some(plan.encode(&layouts[table.layout].write.columns, &kept)?);
         }
     }

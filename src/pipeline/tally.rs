@@ -147,8 +147,13 @@ impl Tally {
             self.sum_up(fault, &row);
             self.report.bad_rows.extend((self.report.bad_rows.len() < KEPT_BAD_ROWS).then_some(row));
         }
+        let keeps_all = parcel.keeps_all(records);
         for rows in &parcel.tables {
             let Some(table) = self.table(parcel.load, rows.layout) else { continue };
+            if keeps_all {
+                table.rows += rows.rows_of(records).len() as u64;
+                continue;
+            }
             for row in rows.rows_of(records) {
                 match (parcel.fates[rows.record_of(row)], rows.standings.get(row)) {
                     (Fate::Kept, _) if parcel.deletes(rows.record_of(row)) => table.deleted += 1,

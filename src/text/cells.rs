@@ -5,6 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use bytes::Bytes;
 
 use crate::{error::excerpt, schema::LogicalType};
 
@@ -199,8 +200,8 @@ pub(crate) struct RecordSpan {
 
 /// Where a chunk's records stand, and what they were.
 pub(crate) enum Records {
-    Text { text: Vec<u8>, spans: Vec<RecordSpan>, offset: u64 },
-    Typed { batch: RecordBatch, first_row: u64, constants: Vec<u8> },
+    Text { text: Bytes, spans: Vec<RecordSpan>, offset: u64 },
+    Typed { batch: RecordBatch, first_row: u64, constants: Bytes },
 }
 
 impl Records {
@@ -218,10 +219,11 @@ impl Records {
         }
     }
 
-    pub fn text_mut(&mut self) -> &mut Vec<u8> {
-        match self {
-            Self::Text { text, .. } | Self::Typed { constants: text, .. } => text,
-        }
+    /// Adds typed-in text to that buffer, as a cell of the first row.
+    pub fn append(&mut self, value: &[u8]) -> Cell {
+        let (Self::Text { text, .. } | Self::Typed { constants: text, .. }) = self;
+        *text = extended(std::mem::take(text), value);
+        Cell::new(text.len() - value.len(), text.len(), 0, CellKind::Text)
     }
 
     pub fn line(&self, record: usize) -> u64 {
@@ -230,6 +232,17 @@ impl Records {
             Self::Typed { first_row, .. } => first_row + record as u64,
         }
     }
+}
+
+/// It copies `text` only if that is shared, and there is more.
+pub(crate) fn extended(text: Bytes, more: &[u8]) -> Bytes {
+    if more.is_empty() {
+        return text;
+    }
+    let mut own = Vec::from(text);
+    own.reserve_exact(more.len());
+    own.extend_from_slice(more);
+    own.into()
 }
 
 /// Why a record is bad.

@@ -32,6 +32,57 @@ fn special_characters<V: Simd>(simd: V, block: &[u8; 16]) -> u64 {
     (block.simd_eq(b'"') | block.simd_eq(b'\\') | (block & 0xe0).simd_eq(0)).to_bitmask()
 }
 
+/// A bit for each byte that is no digit.
+#[inline(always)]
+fn other_than_digits<V: Simd>(simd: V, block: &[u8; 16]) -> u64 {
+    (u8x16::from_slice(simd, block) - b'0').simd_gt(9).to_bitmask()
+}
+
+/// The length and kind of the value that starts `text`, in the usual cases: a string with no escapes, a short number with
+/// no exponent, a flag or a null. [`Scanner`] reads the rest, and any value near the end of `text`.
+#[inline(always)]
+pub(crate) fn plain_value(text: &[u8]) -> Option<(usize, Option<CellKind>)> {
+    let view: &[u8; 17] = text.first_chunk()?;
+    match view {
+        [b'"', ..] => Some((plain_string(&text[1..])? + 2, Some(CellKind::Literal))),
+        [b'0'..=b'9', ..] => Some((plain_number(view.first_chunk()?)?, Some(CellKind::Number))),
+        [b'-', unsigned @ ..] if unsigned[0].is_ascii_digit() => Some((plain_number(unsigned)? + 1, Some(CellKind::Number))),
+        [b'n', b'u', b'l', b'l', ..] => Some((4, None)),
+        _ => {
+            // With no branch on which flag it is, since that is hard to predict.
+            let is_false = view.starts_with(b"false");
+            (is_false | view.starts_with(b"true")).then_some((4 + usize::from(is_false), Some(CellKind::Flag)))
+        }
+    }
+}
+
+/// How many bytes come before the closing quote.
+#[inline(always)]
+fn plain_string(text: &[u8]) -> Option<usize> {
+    for (block, before) in text.as_chunks::<16>().0.iter().zip((0..).step_by(16)) {
+        let special = dispatch!(Level::baseline(), simd => special_characters(simd, block));
+        if special != 0 {
+            let end = special.trailing_zeros() as usize;
+            return (*block.get(end)? == b'"').then_some(before + end);
+        }
+    }
+    None
+}
+
+/// `block` starts with a digit.
+#[inline(always)]
+fn plain_number(block: &[u8; 16]) -> Option<usize> {
+    let others = dispatch!(Level::baseline(), simd => other_than_digits(simd, block));
+    let whole = others.trailing_zeros() as usize;
+    let end = if *block.get(whole)? == b'.' { (others & (others - 1)).trailing_zeros() as usize } else { whole };
+    (*block.get(end)? | 0x20 != b'e' && end != whole + 1 && ((block[0] != b'0') | (whole == 1))).then_some(end)
+}
+
+#[inline(always)]
+pub(crate) fn is_space(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+}
+
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, keys: Vec::new() }
@@ -42,7 +93,7 @@ impl<'a> Scanner<'a> {
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
-                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte if is_space(&byte) => self.at += 1,
                 byte => return Some(byte),
             }
         }
@@ -106,16 +157,14 @@ impl<'a> Scanner<'a> {
     /// Takes a number, a flag or a null, for which it gives no kind.
     #[inline(always)]
     pub fn atom(&mut self) -> Scan<Option<CellKind>> {
-        let (word, kind): (&[u8], _) = match self.text[self.at..] {
-            [b't', ..] => (b"true", Some(CellKind::Flag)),
-            [b'f', ..] => (b"false", Some(CellKind::Flag)),
-            [b'n', ..] => (b"null", None),
-            _ => return self.number().map(|()| Some(CellKind::Number)),
+        let (length, kind) = match self.text[self.at..] {
+            [b'0'..=b'9' | b'-', ..] => return self.number().map(|()| Some(CellKind::Number)),
+            [b't', b'r', b'u', b'e', ..] => (4, Some(CellKind::Flag)),
+            [b'f', b'a', b'l', b's', b'e', ..] => (5, Some(CellKind::Flag)),
+            [b'n', b'u', b'l', b'l', ..] => (4, None),
+            _ => return Err(JsonFault::Expected("a value")),
         };
-        if !self.text[self.at..].starts_with(word) {
-            return Err(JsonFault::Expected("a value"));
-        }
-        self.at += word.len();
+        self.at += length;
         Ok(kind)
     }
 
@@ -291,6 +340,30 @@ mod tests {
             write_string(text.as_bytes(), &mut json);
             let (span, _) = Scanner::new(&json).string().unwrap();
             prop_assert_eq!(unescaped(&json[span]), text);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+
+        #[test]
+        fn a_plain_value_is_what_the_scanner_takes(
+            value in r#"-?[0-9]{0,17}(\.[0-9]{0,9})?([.eE/:]-?[0-9]?)?|-?0[0-9.]{0,3}|"[a-zé]{0,40}(\\n|\\"|\n|)"?|(true?|false?|null?)"#,
+            after in "[,} ]{0,40}",
+        ) {
+            let text = value + &after;
+            let mut scanner = Scanner::new(text.as_bytes());
+            let kind = if text.starts_with('"') { scanner.string().map(|(_, escaped)| (!escaped).then_some(CellKind::Literal)) } else { scanner.atom() };
+            if let Some((length, plain_kind)) = plain_value(text.as_bytes()) {
+                prop_assert_eq!((length, Ok(plain_kind)), (scanner.at, kind));
+            }
+        }
+    }
+
+    #[test]
+    fn the_usual_values_are_plain() {
+        for value in ["0", "-12", "0.5", "1700000000000", "true", "false", "null", "\"\"", r#""a text of more than one block""#] {
+            assert_eq!(plain_value(format!("{value},{:20}", "").as_bytes()).map(|(length, _)| length), Some(value.len()), "{value}");
         }
     }
 

@@ -70,7 +70,35 @@ impl Moment {
 }
 
 impl Clock {
+    #[inline(always)]
     pub fn scan(text: &[u8]) -> Option<Self> {
+        Self::scan_plain(text).or_else(|| Self::scan_in_full(text))
+    }
+
+    /// As programs write it: `13:05:00`, perhaps with up to six decimals and a `Z`.
+    #[inline(always)]
+    fn scan_plain(text: &[u8]) -> Option<Self> {
+        let (&[h0, h1, b':', m0, m1, b':', s0, s1], rest) = text.split_first_chunk()? else { return None };
+        let [hour, minute, second, _] = digit_pairs([h0, h1, m0, m1, s0, s1, b'0', b'0'])?;
+        let (decimals, offset) = rest.strip_suffix(b"Z").map_or((rest, None), |decimals| (decimals, Some(0)));
+        let micros = match decimals {
+            [] => 0,
+            [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+                let [high, middle, low, _] = digit_pairs(std::array::from_fn(|at| digits.get(at).copied().unwrap_or(b'0')))?;
+                high * 10_000 + middle * 100 + low
+            }
+            _ => return None,
+        };
+        Self::at([hour, minute, second], micros.into(), false, offset)
+    }
+
+    #[inline(always)]
+    fn at([hour, minute, second]: [u32; 3], micros: i64, finer: bool, offset: Option<i32>) -> Option<Self> {
+        let seconds = i64::from(hour * 3600 + minute * 60 + second);
+        (hour < 24 && minute < 60 && second < 60).then_some(Self { micros: seconds * 1_000_000 + micros, finer, offset })
+    }
+
+    fn scan_in_full(text: &[u8]) -> Option<Self> {
         let mut cursor = Cursor(text);
         let mut hour = cursor.number(1..=2)?;
         cursor.eat(b":").then_some(())?;
@@ -97,8 +125,7 @@ impl Clock {
             [b'-', zone @ ..] => Some(-offset_seconds(zone)?),
             _ => return None,
         };
-        let seconds = i64::from(hour * 3600 + minute * 60 + second);
-        (hour < 24 && minute < 60 && second < 60).then_some(Self { micros: seconds * 1_000_000 + micros, finer, offset })
+        Self::at([hour, minute, second], micros, finer, offset)
     }
 }
 
@@ -117,13 +144,20 @@ fn offset_seconds(zone: &[u8]) -> Option<i32> {
 #[inline(always)]
 pub(crate) fn iso_date(text: &[u8]) -> Option<i32> {
     let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = text else { return None };
-    let digits = u64::from_le_bytes([y0, y1, y2, y3, m0, m1, d0, d1]) ^ 0x3030_3030_3030_3030;
+    let [century, year, month, day] = digit_pairs([y0, y1, y2, y3, m0, m1, d0, d1])?;
+    days_of(century * 100 + year, month, day)
+}
+
+/// Eight digits as four numbers.
+#[inline(always)]
+fn digit_pairs(text: [u8; 8]) -> Option<[u32; 4]> {
+    let digits = u64::from_le_bytes(text) ^ 0x3030_3030_3030_3030;
     // A byte above 9 has its top bit set, or sets it when 0x76 is added.
     if (digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 != 0 {
         return None;
     }
-    let [century, _, year, _, month, _, day, _] = (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from);
-    days_of(century * 100 + year, month, day)
+    let [a, _, b, _, c, _, d, _] = (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from);
+    Some([a, b, c, d])
 }
 
 /// chrono's own is not inlined, which shows in the time to load a table with dates.
@@ -283,6 +317,15 @@ mod tests {
         }
         for wrong in ["2023-02-29", "0000-01-01", "2023-13-01", "2023-0a-01", "2023-01-1/"] {
             assert_eq!(iso_date(wrong.as_bytes()), None, "{wrong}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::prelude::ProptestConfig::with_cases(5000))]
+
+        #[test]
+        fn the_fast_case_of_a_clock_changes_no_result(text in r"[0-2][0-9/]:[0-6][0-9:]:[0-6][0-9a]([.,0][0-9]{0,8})?(Z|ZZ| Z| PM|\+01)?") {
+            proptest::prop_assert_eq!(Clock::scan(text.as_bytes()), Clock::scan_in_full(text.as_bytes()));
         }
     }
 

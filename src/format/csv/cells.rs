@@ -6,7 +6,9 @@ use super::{Dialect, Row, RowSink, tokenise};
 use crate::{
     error::Result,
     format::{ReadOptions, window::check_utf8},
-    text::cells::{Cell, CellKind, ColumnPath, Decoded, Fault, Faults, Origin, RecordSpan, Records, SourceColumn, SourceTable, Values},
+    text::cells::{
+        Cell, CellKind, ColumnPath, Decoded, Fault, Faults, Origin, RecordSpan, Records, SourceColumn, SourceTable, Values, extended,
+    },
 };
 
 /// What all the rows of a file share.
@@ -50,9 +52,7 @@ impl CsvChunk {
             optional: at >= self.shape.width,
         });
         let tables = vec![SourceTable { rows: spans.len(), columns: columns.collect(), ..SourceTable::default() }];
-        let mut text = self.text;
-        text.reserve_exact(unescaped.len());
-        text.extend_from_slice(&unescaped);
+        let text = extended(self.text.into(), &unescaped);
         Ok(Decoded { origin, records: Records::Text { text, spans, offset: self.offset }, tables, faults, first_short_row })
     }
 }

@@ -3,9 +3,9 @@
 //! A nested object gives a cell of its own and cells for its members, and a list of objects a cell and child rows.
 //! Which of the two is stored is the plan's choice, so decoding never depends on a verdict.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use super::JsonChunk;
+use super::{Framing, JsonChunk, step::Step};
 use crate::{
     error::{Result, excerpt, fail},
     format::{
@@ -15,6 +15,7 @@ use crate::{
     text::{
         cells::{
             Cell, CellKind, ChildRow, ColumnPath, Decoded, Fault, Faults, Origin, RecordSpan, Records, SourceColumn, SourceTable, Values,
+            extended,
         },
         json::{self, JsonFault, Scanner},
     },
@@ -23,17 +24,18 @@ use crate::{
 /// The column of a declared child table that takes the items which are not objects.
 const ITEM_COLUMN: &str = "value";
 
+/// As much as a key or a value is read of at once.
+const LOOK_AHEAD: usize = 32;
+
 /// A key at one place in the records, or the root of a table.
 #[derive(Default)]
 struct Node {
     path: ColumnPath,
     table: usize,
-    /// The key as it was last written, from its opening quote to its colon.
-    written: Written,
     members: HashMap<String, usize, foldhash::fast::RandomState>,
-    /// The member that came first, and the key that came after this one, the last time. 0 for none.
-    first: usize,
-    next: usize,
+    /// The way to its first member, and to the one after itself, as they last were.
+    first: Step,
+    next: Step,
     /// The last object in which it stood.
     object: u64,
     /// The root of the table that its list fills.
@@ -44,33 +46,18 @@ struct Node {
     cells: Vec<Cell>,
 }
 
-/// Bytes that are compared as whole words, if they fit into these.
-#[derive(Default)]
-struct Written {
-    bytes: Vec<u8>,
-    words: [[u8; 16]; 2],
-    masks: [[u8; 16]; 2],
+/// Where in an object the reader is.
+struct Place {
+    parent: usize,
+    /// The member that was read last.
+    previous: Option<usize>,
+    object: u64,
+    row: usize,
 }
 
-impl Written {
-    fn set(&mut self, bytes: &[u8]) {
-        bytes.clone_into(&mut self.bytes);
-        (self.words, self.masks) = Default::default();
-        for (at, byte) in bytes.iter().enumerate().take(32) {
-            (self.words[at / 16][at % 16], self.masks[at / 16][at % 16]) = (*byte, 0xff);
-        }
-    }
-
-    #[inline(always)]
-    fn starts(&self, text: &[u8]) -> bool {
-        let word = u128::from_ne_bytes;
-        match text.as_chunks::<16>().0.first_chunk::<2>() {
-            Some(words) if self.bytes.len() <= 32 => {
-                let difference = |at: usize| (word(words[at]) ^ word(self.words[at])) & word(self.masks[at]);
-                difference(0) | difference(1) == 0
-            }
-            _ => text.starts_with(&self.bytes),
-        }
+impl Place {
+    fn step<'a>(&self, nodes: &'a mut [Node]) -> &'a mut Step {
+        if let Some(previous) = self.previous { &mut nodes[previous].next } else { &mut nodes[self.parent].first }
     }
 }
 
@@ -100,7 +87,9 @@ struct CellReader<'a> {
 impl JsonChunk {
     pub fn decode(self, origin: Arc<Origin>, options: &ReadOptions) -> Result<Decoded> {
         let name = &origin.name;
-        check_utf8(&self.text, name, self.first_line)?;
+        if self.framing != Framing::Messages {
+            check_utf8(&self.text, name, self.first_line)?;
+        }
         let root = SourceTable { rows: self.records.len(), case_sensitive: true, ..SourceTable::default() };
         let (nodes, tables, scanner) = (vec![Node::default()], vec![root], Scanner::new(&self.text));
         let mut reader =
@@ -109,13 +98,17 @@ impl JsonChunk {
         let (mut line, mut counted) = (self.first_line, 0);
         for (record, span) in self.records.iter().enumerate() {
             let between = &self.text[counted..span.start];
-            line += if between == b"\n" { 1 } else { count_lines(between) };
+            line += match (self.framing, between) {
+                (Framing::Messages, _) => u64::from(record > 0),
+                (_, b"\n") => 1,
+                _ => count_lines(between),
+            };
             // A record of JSON Lines holds no line end, so it need not be searched for one.
-            counted = if self.one_a_line { span.end } else { span.start };
+            counted = if self.framing == Framing::Document { span.start } else { span.end };
             spans.push(RecordSpan { line, start: span.start as u32, end: span.end as u32 });
-            (reader.scanner.text, reader.scanner.at, reader.record) = (&self.text[..span.end], span.start, record);
+            reader.record = record;
             let before = (reader.nodes.len(), reader.tables.len());
-            let reason = match reader.record() {
+            let reason = match reader.record(&self.text, span, before) {
                 // The first record's keys are likely to be in all.
                 Ok(()) if record == 0 => {
                     let room = self.records.len().min(self.text.len() / reader.nodes.len());
@@ -130,7 +123,7 @@ impl JsonChunk {
                         options.limits.columns
                     )
                 }
-                Err(Stop::Json(JsonFault::TooDeep)) if self.are_messages => {
+                Err(Stop::Json(JsonFault::TooDeep)) if self.framing == Framing::Messages => {
                     Fault::unreadable(format!("the record nests more than {} deep, which --max-depth sets", options.limits.depth))
                 }
                 Err(Stop::Json(JsonFault::TooDeep)) => {
@@ -138,7 +131,7 @@ impl JsonChunk {
                 }
                 Err(Stop::Json(JsonFault::RepeatedKey(key))) => Fault::unreadable(format!("the record repeats the key {key:?}")),
                 Err(Stop::Json(JsonFault::Expected(what))) => {
-                    let hint = if self.one_a_line && !self.are_messages && matches!(&self.text[span.clone()], b"{" | [b'[', ..]) {
+                    let hint = if self.framing == Framing::Lines && matches!(&self.text[span.clone()], b"{" | [b'[', ..]) {
                         " (a whole document needs --format json)"
                     } else {
                         ""
@@ -161,15 +154,24 @@ impl JsonChunk {
                 optional: node.is_declared_child,
             });
         }
-        let mut text = self.text;
-        text.reserve_exact(unescaped.len());
-        text.extend_from_slice(&unescaped);
+        let text = extended(self.text, &unescaped);
         Ok(Decoded { origin, records: Records::Text { text, spans, offset: self.offset }, tables, faults, first_short_row: None })
     }
 }
 
-impl CellReader<'_> {
-    fn record(&mut self) -> Result<(), Stop> {
+impl<'a> CellReader<'a> {
+    #[inline(always)]
+    fn record(&mut self, text: &'a [u8], span: &Range<usize>, before: (usize, usize)) -> Result<(), Stop> {
+        // With some of what follows in view, the last keys and values are read a word at a time too.
+        (self.scanner.text, self.scanner.at) = (&text[..text.len().min(span.end + LOOK_AHEAD)], span.start);
+        if self.object(0, self.record, self.options.limits.depth).is_ok()
+            && text.get(self.scanner.at..span.end).is_some_and(|rest| rest.iter().all(json::is_space))
+        {
+            return Ok(());
+        }
+        // What follows a bad record must have no part in its fault.
+        self.undo(before);
+        (self.scanner.text, self.scanner.at) = (&text[..span.end], span.start);
         self.object(0, self.record, self.options.limits.depth)?;
         if self.scanner.peek().is_some() { Err(JsonFault::Expected("nothing after the object").into()) } else { Ok(()) }
     }
@@ -180,7 +182,7 @@ impl CellReader<'_> {
         self.tables.truncate(tables);
         for node in &mut self.nodes {
             node.members.retain(|_, member| *member < nodes);
-            (node.first, node.next, node.child) = (0, 0, node.child.filter(|child| *child < nodes));
+            (node.first.member, node.next.member, node.child) = (0, 0, node.child.filter(|child| *child < nodes));
             while node.cells.pop_if(|cell| self.tables[node.table].record_of(cell.row()) == self.record).is_some() {}
         }
         for table in &mut self.tables[1..] {
@@ -193,41 +195,61 @@ impl CellReader<'_> {
         self.scanner.expect(b'{', "an object")?;
         let depth = depth.checked_sub(1).ok_or(JsonFault::TooDeep)?;
         self.objects += 1;
-        let (object, mut expected, mut previous) = (self.objects, self.nodes[parent].first, None::<usize>);
-        let mut more = !self.scanner.eat(b'}');
-        while more {
-            self.scanner.peek();
-            let written = &self.nodes[expected].written;
-            // Keys nearly always come in the last record's order, and then one comparison finds the column.
-            let member = if expected != 0 && written.starts(&self.scanner.text[self.scanner.at..]) {
-                self.scanner.at += written.bytes.len();
-                expected
-            } else {
-                let member = self.look_up_key(parent)?;
-                match previous {
-                    Some(previous) => self.nodes[previous].next = member,
-                    None => self.nodes[parent].first = member,
+        let mut place = Place { parent, previous: None, object: self.objects, row };
+        loop {
+            let member = match self.plain_members(&mut place) {
+                Some(member) => member,
+                None => {
+                    let start = self.scanner.at;
+                    let has_more = if place.previous.is_some() { self.scanner.more(b'}')? } else { !self.scanner.eat(b'}') };
+                    if !has_more {
+                        return Ok(());
+                    }
+                    self.learn_step(start, &place)?
                 }
-                member
             };
             let node = &mut self.nodes[member];
-            if std::mem::replace(&mut node.object, object) == object {
+            if std::mem::replace(&mut node.object, place.object) == place.object {
                 return Err(JsonFault::RepeatedKey(node.path.join(".")).into());
             }
-            (expected, previous) = (node.next, Some(member));
+            place.previous = Some(member);
             self.value(member, row, depth)?;
-            more = self.scanner.more(b'}')?;
         }
-        Ok(())
     }
 
-    fn look_up_key(&mut self, parent: usize) -> Result<usize, Stop> {
-        let (text, start) = (self.scanner.text, self.scanner.at);
+    /// The hot path, apart so that it fits the registers. It takes members while it knows their steps and their values
+    /// are plain. If it stops after a step, it gives the member whose value is next.
+    #[inline(never)]
+    fn plain_members(&mut self, place: &mut Place) -> Option<usize> {
+        let (text, mut at, nodes) = (self.scanner.text, self.scanner.at, self.nodes.as_mut_slice());
+        let mut step = place.step(nodes);
+        let unfinished = loop {
+            let Some(length) = step.length_in(&text[at..]) else { break None };
+            let member = step.member;
+            at += length;
+            let (node, value) = (&mut nodes[member], json::plain_value(&text[at..]));
+            let Some((length, kind)) = value.filter(|_| node.object != place.object && !node.is_declared_child) else { break Some(member) };
+            if let Some(kind) = kind {
+                let quote = usize::from(kind == CellKind::Literal);
+                node.cells.push(Cell::new(at + quote, at + length - quote, place.row, kind));
+            }
+            (node.object, place.previous, at) = (place.object, Some(member), at + length);
+            step = &mut node.next;
+        };
+        self.scanner.at = at;
+        unfinished
+    }
+
+    /// Takes a key and its colon, and gives its member.
+    #[inline(never)]
+    fn learn_step(&mut self, start: usize, place: &Place) -> Result<usize, Stop> {
+        let text = self.scanner.text;
         let (span, escaped) = self.scanner.string()?;
         self.scanner.expect(b':', "a colon")?;
         let key = if escaped { json::unescaped(&text[span]).into() } else { String::from_utf8_lossy(&text[span]) };
-        let member = self.member(parent, &key)?;
-        self.nodes[member].written.set(&text[start..self.scanner.at]);
+        let member = self.member(place.parent, &key)?;
+        self.scanner.peek();
+        place.step(&mut self.nodes).set(member, &text[start..self.scanner.at]);
         Ok(member)
     }
 

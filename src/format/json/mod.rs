@@ -2,9 +2,11 @@
 
 mod cells;
 mod document;
+mod step;
 
 use std::{ops::Range, sync::Arc};
 
+use bytes::Bytes;
 pub(super) use document::read as read_document;
 
 use super::{
@@ -13,29 +15,26 @@ use super::{
 };
 use crate::{error::Result, text::cells::Origin};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    Document,
+    Lines,
+    /// Each record is known to be UTF-8 and counts as one line, whatever lies between them. One that is past a limit is a
+    /// bad one, and no end to the import.
+    Messages,
+}
+
 pub(super) struct JsonChunk {
-    text: Vec<u8>,
+    text: Bytes,
     records: Vec<Range<usize>>,
     first_line: u64,
     offset: u64,
-    one_a_line: bool,
-    /// A record that is past a limit is then a bad one, and no end to the import.
-    are_messages: bool,
+    framing: Framing,
 }
 
 impl JsonChunk {
-    /// As many as make a chunk. Each counts as one line.
-    pub fn of_messages<'a>(messages: impl Iterator<Item = &'a [u8]>, sizing: super::Sizing, first_line: u64, offset: u64) -> Self {
-        let (mut text, mut records) = (Vec::with_capacity(sizing.bytes + sizing.bytes / 8), Vec::new());
-        for message in messages.take(sizing.rows(1)) {
-            records.push(text.len()..text.len() + message.len());
-            text.extend_from_slice(message);
-            text.push(b'\n');
-            if text.len() >= sizing.bytes {
-                break;
-            }
-        }
-        Self { text, records, first_line, offset, one_a_line: true, are_messages: true }
+    pub fn of_messages((text, records): (Bytes, Vec<Range<usize>>), first_line: u64, offset: u64) -> Self {
+        Self { text, records, first_line, offset, framing: Framing::Messages }
     }
 
     /// Its records, and its bytes.
@@ -53,15 +52,9 @@ fn send(
     (length, lines): (usize, u64),
     outlet: &mut dyn Outlet,
 ) -> Result<Flow> {
-    let (count, one_a_line) = (records.len(), source.input.format == crate::spec::Format::Jsonl);
-    let chunk = JsonChunk {
-        text: window.view()[..length].to_vec(),
-        records,
-        first_line: window.line,
-        offset: window.offset,
-        one_a_line,
-        are_messages: false,
-    };
+    let (count, text) = (records.len(), Bytes::copy_from_slice(&window.view()[..length]));
+    let framing = if source.input.format == crate::spec::Format::Jsonl { Framing::Lines } else { Framing::Document };
+    let chunk = JsonChunk { text, records, first_line: window.line, offset: window.offset, framing };
     window.advance(length, lines);
     outlet.send(Chunk { origin: origin.clone(), cost: source.sizing.cost(length, count, 1), records: count, body: Body::Json(chunk) })
 }

@@ -168,7 +168,7 @@ impl<'a> SheetReader<'a> {
         let tables = vec![SourceTable { path: self.table.clone(), rows, columns: columns.collect(), ..SourceTable::default() }];
         let decoded = Decoded {
             origin: origin.clone(),
-            records: Records::Text { text, spans, offset: 0 },
+            records: Records::Text { text: text.into(), spans, offset: 0 },
             tables,
             faults: Faults::new(),
             first_short_row: None,
