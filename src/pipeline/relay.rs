@@ -14,10 +14,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{schema::TableName, store::StoredTable};
-
-/// The store's own name for a table, and the table if it exists.
-type Found = (TableName, Option<StoredTable>);
+use crate::{planner::Found, schema::TableName};
 
 /// The last steps of a batch. Each token fires when its step is done, and never if the batch fails.
 #[derive(Clone, Default)]

@@ -25,12 +25,15 @@ use crate::{
     text::cells::TablePath,
 };
 
+/// The store's own name for a table, and the table if it exists.
+pub(crate) type Found = (TableName, Option<StoredTable>);
+
 /// The store, as far as planning needs it. With none, batches go to the caller and nothing limits them.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub store: Option<std::sync::Arc<dyn Store>>,
-    /// By the name that was asked for: the store's own name for it, and the table if it exists.
-    pub tables: HashMap<TableName, (TableName, Option<StoredTable>)>,
+    /// By the name that was asked for.
+    pub tables: HashMap<TableName, Found>,
     /// The stored columns that hold a whole number too large for a float.
     pub exceeding_float: HashSet<(TableName, String)>,
     /// The tables that this job has already created or cleared, and to which it now only adds.

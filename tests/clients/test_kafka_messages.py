@@ -249,6 +249,20 @@ def test_bad_messages_go_once_to_a_dead_letter_table(consume, topic, target):
     assert report["tables"][0]["rejected"] == len(BAD)
 
 
+@pytest.mark.parametrize("parts", [{}, {"key": b"\xff\n}\r", "headers": {"trace": b'"\n'}}], ids=["bare", "keyed"])
+def test_what_lies_beside_a_message_is_no_part_of_it(consume, topic, postgres, parts):
+    # Large runs are parsed where they were fetched to, with nothing but keys and headers between them.
+    items = [f"item {number}" + ("\n" if number % 7000 == 0 else "") for number in range(20_000)]
+    messages = [{"id": number, "item": item} for number, item in enumerate(items)]
+    odd = [b'{"id": 1', b"2}", None, b'{"id": 3, "item": "a', b'b"}', b'{"item": "\xc3', b'\xa9"}']
+    topic.send(*messages[:9000], *odd, *messages[9000:], **parts)
+
+    consume(topic, postgres, *SKIP)
+
+    assert read(postgres) == list(enumerate(items))
+    assert dead_offsets(postgres) == [(0, 9000 + at) for at, message in enumerate(odd) if message]
+
+
 def test_a_dead_letter_keeps_the_whole_message_even_if_there_is_no_table_yet(consume, topic, postgres):
     topic.send(b"\xff\0", key=b"\0k", headers={"trace": "7"}, timestamp=int(NOON.timestamp() * 1000))
 

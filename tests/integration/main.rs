@@ -3,6 +3,7 @@
 mod chunking;
 mod command;
 mod flight_endings;
+mod json_records;
 mod layers;
 mod library;
 mod round_trips;
