@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// What a user may change.
-const DEFAULTS: [(&str, &str); 12] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "weirgate"),
     ("check.crcs", "true"),
     ("enable.metrics.push", "false"),
@@ -23,8 +23,6 @@ const DEFAULTS: [(&str, &str); 12] = [
     ("reconnect.backoff.max.ms", "3000"),
     // This also bounds a fetch. Each message that waits takes some 400 bytes more.
     ("queued.max.messages.kbytes", "2048"),
-    // Each partition's share of a fetch ends in part of a record batch, which is sent again; so shares are large and few.
-    ("max.partition.fetch.bytes", "4194304"),
     ("queued.min.messages", "50000"),
     // With the usual second, a full queue would run dry before the next fetch.
     ("fetch.queue.backoff.ms", "5"),

@@ -33,6 +33,13 @@ pub(crate) struct Closing {
     pub at_end: bool,
 }
 
+impl Closing {
+    /// Whether the batch has as many rows or bytes as it may.
+    pub fn is_reached(&self, batch: &Batch) -> bool {
+        batch.len() >= self.rows || batch.bytes >= self.bytes
+    }
+}
+
 /// One batch fills while the one before it is stored. An error is the last item, and dropping the receiver stops it.
 pub(crate) fn read(
     settings: &Settings,
@@ -84,9 +91,7 @@ impl Reader {
 
     fn fill(&mut self, batch: &mut Batch) -> Result<()> {
         let (closing, mut deadline) = (self.closing, Instant::now() + IDLE);
-        let is_full = |batch: &Batch, unfinished: &BTreeSet<i32>| {
-            batch.len() >= closing.rows || batch.bytes >= closing.bytes || (closing.at_end && unfinished.is_empty())
-        };
+        let is_full = |batch: &Batch, unfinished: &BTreeSet<i32>| closing.is_reached(batch) || (closing.at_end && unfinished.is_empty());
         while !is_full(batch, &self.unfinished) && Instant::now() <= deadline && !self.outbox.is_closed() {
             let mut failure = None;
             self.intake.take(POLL, |fetched| {

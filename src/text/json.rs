@@ -78,11 +78,6 @@ fn plain_number(block: &[u8; 16]) -> Option<usize> {
     (*block.get(end)? | 0x20 != b'e' && end != whole + 1 && ((block[0] != b'0') | (whole == 1))).then_some(end)
 }
 
-#[inline(always)]
-pub(crate) fn is_space(byte: &u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
-}
-
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, keys: Vec::new() }
@@ -93,7 +88,7 @@ impl<'a> Scanner<'a> {
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
-                byte if is_space(&byte) => self.at += 1,
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
                 byte => return Some(byte),
             }
         }

@@ -116,6 +116,20 @@ def test_a_batch_closes_by_rows_and_its_receipt_has_its_offsets(consume, cli, to
     assert topic.name in cli.run("jobs", "show", receipts(cli, store)[0]["job"], "--store", store.url).stdout.decode()
 
 
+def test_no_partition_waits_for_the_whole_backlog_of_another(consume, topics, store):
+    topic, partitions = topics(4), range(4)
+    for partition in partitions:
+        topic.send(*({"id": number, "item": "x" * 40_000} for number in range(180)), partition=partition)
+
+    report = consume(topic, store, "--batch-rows", 1, "--partition-column", "part")
+
+    commit_order = "rowid" if store.url.startswith("sqlite") else "xmin::text::bigint"
+    stored = store.sql(f"select part, id from events order by {commit_order}")
+    assert positions(report) == {partition: (180, 0) for partition in partitions}
+    assert all([number for part, number in stored if part == partition] == list(range(180)) for partition in partitions)
+    assert {part for part, _ in stored[:180]} == set(partitions)
+
+
 def test_a_batch_closes_by_bytes_and_a_larger_message_still_passes(consume, cli, topic, sqlite):
     sizes = [30_000] * 9 + [3_000_000]
     topic.send(*({"id": number, "item": "x" * size} for number, size in enumerate(sizes)))

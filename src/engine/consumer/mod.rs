@@ -7,6 +7,7 @@ mod accounting;
 mod dead_letters;
 mod importing;
 mod positions;
+mod rota;
 mod storing;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 use importing::Committing;
 use indexmap::IndexSet;
 use positions::Positions;
+use rota::Rota;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Engine, job::declared_schema};
@@ -198,7 +200,11 @@ impl Consumer {
         };
         self.overlaps = self.capabilities().concurrent_writers;
         let wants_headers = spec.headers_column.is_some() || spec.schema_registry.is_some() || spec.import.skips_bad_rows();
-        let mut batches = kafka::read(&self.settings, &positions.own(), closing, wants_headers)?;
+        let (settings, mut rota) = (self.settings.clone(), Rota::new(positions.own()));
+        let read = |rota: &Rota| {
+            kafka::read(&settings, &rota.partitions(), Closing { at_end: closing.at_end || !rota.reads_all(), ..closing }, wants_headers)
+        };
+        let mut batches = read(&rota)?;
         // Where `--from` or `--accept-gap` has put a partition must not be decided twice.
         if self.spec.from != Start::Earliest || self.spec.accept_gap {
             self.store(kafka::Batch::default(), member, &mut positions, over).await?;
@@ -215,10 +221,12 @@ impl Consumer {
                 },
                 None => next.await?,
             };
-            let is_last = batch.is_last;
+            let (is_last, has_more) = (batch.is_last, closing.is_reached(&batch) && !batch.is_last);
             self.store(batch, member, &mut positions, over).await?;
-            if is_last {
+            if is_last && rota.reads_all() {
                 return Ok(());
+            } else if rota.count(has_more, positions.own(), &self.report.partitions) {
+                batches = read(&rota)?;
             }
         }
     }

@@ -164,15 +164,15 @@ impl<'a> CellReader<'a> {
     fn record(&mut self, text: &'a [u8], span: &Range<usize>, before: (usize, usize)) -> Result<(), Stop> {
         // With some of what follows in view, the last keys and values are read a word at a time too.
         (self.scanner.text, self.scanner.at) = (&text[..text.len().min(span.end + LOOK_AHEAD)], span.start);
-        if self.object(0, self.record, self.options.limits.depth).is_ok()
-            && text.get(self.scanner.at..span.end).is_some_and(|rest| rest.iter().all(json::is_space))
-        {
-            return Ok(());
+        let mut outcome = self.object(0, self.record, self.options.limits.depth);
+        self.scanner.text = &text[..span.end];
+        // What follows a record that is cut short must have no part in it, nor in its fault.
+        if self.scanner.at + usize::from(outcome.is_err()) > span.end {
+            self.undo(before);
+            self.scanner.at = span.start;
+            outcome = self.object(0, self.record, self.options.limits.depth);
         }
-        // What follows a bad record must have no part in its fault.
-        self.undo(before);
-        (self.scanner.text, self.scanner.at) = (&text[..span.end], span.start);
-        self.object(0, self.record, self.options.limits.depth)?;
+        outcome?;
         if self.scanner.peek().is_some() { Err(JsonFault::Expected("nothing after the object").into()) } else { Ok(()) }
     }
 
