@@ -208,7 +208,9 @@ class CommandTrial:
 
     def leftovers(self):
         strays = [path for path in self.folder.glob("migrations/*") if path.suffix != ".toml" and not self.killed]
-        return self.site.leftovers(self.killed, self.work.keyed) + strays + list(self.folder.glob("tmp/*"))
+        # A migration commits on its own, with no key.
+        keyed = self.work.keyed and not (self.killed and self.name == "migrations")
+        return self.site.leftovers(self.killed, keyed) + strays + list(self.folder.glob("tmp/*"))
 
     def run(self, fault):
         """Whether the fault hit."""
