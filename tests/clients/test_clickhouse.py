@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from stores import CSV, MORE_CSV, MORE_ROWS, ROWS, Fault, Relay, interrupt, numbered, report, rows_if_any
+from stores import CSV, MORE_CSV, MORE_ROWS, ROWS, ClickHouse, Fault, Relay, interrupt, numbered, report, rows_if_any
 
 pytest_plugins = ["serving", "stores"]
 
@@ -291,3 +291,18 @@ def test_the_password_is_sent_decoded_and_never_shown(cli, clickhouse, relay):
     shown = cli.output(*cli.importing(clickhouse.via(relay.address, "ada:hunter2%40%2F"), CSV), status=1)
     assert "Authentication failed" in shown and "hunter2" not in shown + seen[0].path
     assert f"Basic {base64.b64encode(b'ada:hunter2@/').decode()}" in seen[0].headers.values()
+
+
+def test_a_database_that_is_dropped_meanwhile_does_not_fail_the_list_of_jobs(cli, clickhouse, relay):
+    other = ClickHouse(clickhouse.url, f"{clickhouse.database}_other")
+    other.sql("create database {db}")
+    kept, gone = (cli.ok(*cli.importing(store.url, CSV))["job"] for store in (clickhouse, other))
+
+    def drop_before_it_is_read(request, forward):
+        if other.database in request.sql:
+            other.sql("drop database if exists {db} sync")
+        return forward()
+
+    relay.handle = drop_before_it_is_read
+    listed = cli.ok("jobs", "list", "--limit", 100_000, "--store", clickhouse.via(relay.address))["jobs"]
+    assert {job["job"] for job in listed} & {kept, gone} == {kept}

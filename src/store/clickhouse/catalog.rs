@@ -38,7 +38,12 @@ impl ClickHouseCatalog {
                 "SELECT entry FROM {}.{RECEIPTS} WHERE turn > 0 AND {condition} ORDER BY at DESC LIMIT 1 BY job, stage LIMIT {limit}",
                 quoted(&database)
             );
-            for [entry] in self.0.rows(&sql).await? {
+            let found = match self.0.rows(&sql).await {
+                // It was dropped since it was listed.
+                Err(cause) if ["UNKNOWN_DATABASE", "UNKNOWN_TABLE"].iter().any(|code| cause.to_string().contains(code)) => continue,
+                found => found?,
+            };
+            for [entry] in found {
                 entries.push(parsed_entry(&entry)?);
             }
         }
