@@ -75,8 +75,8 @@ pub use spec::{
     Assignment, ColumnFindings, ColumnReport, ColumnSchema, CommitOn, ConsumeSpec, DecimalMark,
     Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec, Mapping,
     MappingSource, Materialize, Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError,
-    PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship, Report, Schema,
-    SchemaChanges, SchemaSource, Size, SourceRecord, Start, Status, TablePreview, TableReport,
-    TableSchema, Witness,
+    PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship, Report, Retention,
+    Schema, SchemaChanges, SchemaSource, Size, SourceRecord, Start, Status, TablePreview,
+    TableReport, TableSchema, Witness,
 };
 pub use store::migrations::MigrationStatus;

@@ -205,6 +205,8 @@ fn for_consumer(flag: Arg) -> Arg {
         "batch_rows" => flag
             .help("Commit when there are this many messages")
             .help_heading("Batches"),
+        "dead_letters" => flag
+            .help("The table for what --on-error skip leaves out; TABLE_dead_letters by default"),
         "max_columns" => {
             flag.help("The most columns, past which keys go into _overflow; 500 by default")
         }

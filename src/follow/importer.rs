@@ -48,7 +48,7 @@ impl Importer {
         let advance = Advance {
             checkpoint: import.checkpoint,
             steps: import.steps,
-            keep_receipt: context.options.keep_receipts,
+            keep_receipt: Some(context.options.keep_receipts),
         };
         let options = JobOptions {
             advance: Some(Arc::new(advance)),

@@ -60,7 +60,7 @@ impl ConsumerOptions {
                 ]
             );
         }
-        let letters_table = match &spec.dead_letters {
+        let letters_table = match &spec.import.dead_letters {
             Some(letters) => TableName::parse(letters)?,
             None => table.sibling(format!("{}_dead_letters", table.name)),
         };
@@ -159,6 +159,7 @@ fn batch_import(spec: &ConsumeSpec, table: &TableName, schema: &Schema) -> Impor
         // The import finds every bad row, and the consumer's own `on_error` decides what becomes of
         // their messages.
         on_error: OnError::Skip,
+        dead_letters: None,
         batch_rows: None,
         max_columns: Some(spec.import.max_columns.unwrap_or(DEFAULT_COLUMNS)),
         ..spec.import.clone()

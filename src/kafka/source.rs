@@ -251,7 +251,7 @@ impl TopicSource {
     async fn checkpoint_name(&self, context: &FollowContext) -> Result<CheckpointName> {
         let table = context.resolve(&self.options.table).await?;
         // Only the store knows whether a name with a schema and one without are the same.
-        if self.options.spec.dead_letters.is_some() {
+        if self.options.spec.import.dead_letters.is_some() {
             check_apart(&table, &context.resolve(&self.options.letters_table).await?)?;
         }
         let source = self.options.topic.clone();

@@ -1,11 +1,13 @@
 //! From an attempt's plan to what the store is asked to do.
 
+use std::time::Duration;
+
 use super::{Load, plan::Plan, preflight::Preflight};
 use crate::{
     infer::Profile,
     planner::{InputColumn, Layout},
     schema::LogicalType,
-    spec::GraphTables,
+    spec::{GraphTables, Retention},
     store::{Claim, Spread, TableWrite, WritePlan, graph::GraphWrite},
 };
 
@@ -50,12 +52,22 @@ pub(super) fn write_plan(preflight: &Preflight, plan: &Plan) -> WritePlan {
         tables,
         queries: queries.iter().map(|query| query.write.clone()).collect(),
         claims,
+        keep_keys: keep_keys(preflight),
         graph: graph_write(loads, plan),
         advance: job.options.advance.clone(),
         spelling: job.options.spelling,
         paced: loads.iter().any(|load| load.row_source.is_stream()),
         memory: job.budget.bytes(),
         spread: spread(preflight),
+    }
+}
+
+/// One receipt serves all entries, so it lasts as long as any of them asks.
+fn keep_keys(Preflight { loads, queries, .. }: &Preflight) -> Option<Duration> {
+    let asked = loads.iter().map(|load| load.intent.writing.keep_keys);
+    match asked.max()? {
+        Retention::For(period) if queries.is_empty() => Some(period.0),
+        _ => None,
     }
 }
 

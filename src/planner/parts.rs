@@ -13,7 +13,7 @@ use crate::{
     error::Result,
     spec::{
         Assignment, Format, IfMissing, ImportSpec, Mode, NameStyle, OnChanged, OnDuplicate,
-        SchemaChanges,
+        Retention, SchemaChanges,
     },
 };
 
@@ -66,6 +66,7 @@ pub(crate) struct WriteOptions {
     pub on_duplicate: OnDuplicate,
     pub allow_empty: bool,
     pub key: Option<String>,
+    pub keep_keys: Retention,
     pub once: bool,
     pub on_changed: Option<OnChanged>,
     pub commit_each_table: bool,
@@ -139,6 +140,7 @@ impl WriteOptions {
             on_duplicate: spec.on_duplicate,
             allow_empty: spec.allow_empty,
             key: spec.key.clone(),
+            keep_keys: spec.keep_keys.unwrap_or_default(),
             once: spec.once,
             on_changed: spec.on_changed,
             commit_each_table: spec.commit_each_table,
@@ -176,7 +178,7 @@ pub(super) fn value_options(spec: &ImportSpec) -> Result<BTreeMap<String, Value>
         max_text_size max_binary_size graph table mode if_missing key once on_changed allow_empty \
         schema_changes migrations order_by partition_by commit_each_table transaction_rows \
         connections owner meta table_options same_schema on_error rejects verbatim max_errors \
-        batch_rows max_record_size max_columns max_depth max_inflated_size";
+        batch_rows max_record_size max_columns max_depth max_inflated_size keep_keys dead_letters";
     // These paths do not count, and need not be UTF-8.
     let spec = ImportSpec {
         rejects: None,

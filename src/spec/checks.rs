@@ -1,6 +1,8 @@
 //! Refusing options that contradict each other, or that would have no effect.
 
-use super::{GraphSource, GraphSpec, GraphTables, ImportSpec, Mode, address::check_no_password};
+use super::{
+    GraphSource, GraphSpec, GraphTables, ImportSpec, Mode, Retention, address::check_no_password,
+};
 use crate::{
     error::{Result, fail},
     phrase::option,
@@ -18,6 +20,9 @@ impl ImportSpec {
         }
         if let Some(key) = &self.key {
             check_no_password("key", key)?;
+        }
+        if let Some(table) = &self.dead_letters {
+            check_no_password("dead_letters", table)?;
         }
         for table in &self.source_tables {
             check_no_password("source_table", table)?;
@@ -49,6 +54,19 @@ impl ImportSpec {
                     " must be 1 to {MOST_KEY_BYTES} bytes of text; is the variable that fills it set?"
                 ]
             );
+        }
+        if matches!(self.keep_keys, Some(Retention::For(_))) && self.transaction_rows.is_some() {
+            fail!(
+                Usage,
+                [
+                    "an import in several commits resumes by its key, which must not expire; leave out ",
+                    option("keep_keys")
+                ]
+            );
+        }
+        if self.dead_letters.is_some() && !self.skips_bad_rows() {
+            let skip = option("on_error").set_to("skip");
+            fail!(Usage, [option("dead_letters"), " needs ", skip]);
         }
         if let Some(count) = self.connections
             && !(1..=MOST_CONNECTIONS).contains(&count)

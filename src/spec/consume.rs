@@ -131,12 +131,6 @@ pub struct ConsumeSpec {
     /// In an upsert, let a message with no value delete the row that its key names
     #[cfg_attr(feature = "cli", arg(long, help_heading = "Messages"))]
     pub delete_tombstones: bool,
-    /// The table for what --on-error skip leaves out; TABLE_dead_letters by default
-    #[cfg_attr(
-        feature = "cli",
-        arg(long, value_name = "TABLE", help_heading = "Messages")
-    )]
-    pub dead_letters: Option<String>,
 
     /// Commit when the messages take this much; 32MiB by default, 64MiB into Delta
     #[cfg_attr(
@@ -190,7 +184,7 @@ impl<'de> Deserialize<'de> for ConsumeSpec {
 
 impl ConsumeSpec {
     /// The options of an import that mean something for messages.
-    pub(crate) const IMPORT_OPTIONS: [&str; 33] = [
+    pub(crate) const IMPORT_OPTIONS: [&str; 34] = [
         "sources",
         "store",
         "table",
@@ -222,6 +216,7 @@ impl ConsumeSpec {
         "where",
         "set",
         "on_error",
+        "dead_letters",
         "batch_rows",
         "max_columns",
     ];
@@ -250,10 +245,6 @@ impl ConsumeSpec {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_import_options()?;
         self.check_mode()?;
-        if self.dead_letters.is_some() && !self.import.skips_bad_rows() {
-            let skip = option("on_error").set_to("skip");
-            fail!(Usage, [option("dead_letters"), " needs ", skip]);
-        }
         self.check_format()?;
         self.import.check_combinations()
     }

@@ -32,11 +32,11 @@ impl GraphSource {
     /// Whether an option of an import, given by its key, applies to this kind of graph.
     pub(crate) fn takes(self, key: &str) -> bool {
         /// What applies to RDF, which has no columns to read or type.
-        const FOR_RDF: &str = "graph sources exec commit store mode if_missing key allow_empty transaction_rows owner meta \
+        const FOR_RDF: &str = "graph sources exec commit store mode if_missing key keep_keys allow_empty transaction_rows owner meta \
             batch_rows max_record_size max_inflated_size";
         /// What does not apply to a graph that is made from tables.
         const NOT_FOR_TABLES: &str = "exec table on once on_changed recreate schema_changes migrations order_by \
-            partition_by commit_each_table connections table_options materialize query";
+            partition_by commit_each_table connections table_options materialize query dead_letters";
         let is_among = |keys: &str| keys.split(' ').any(|known| known == key);
         match self {
             Self::Rdf => is_among(FOR_RDF),

@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 
 use super::{
     Assignment, CommitOn, DecimalMark, Format, GraphSource, GraphSpec, IfMissing, Materialize,
-    Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError, SchemaChanges, SchemaSource, Size,
+    Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError, Retention, SchemaChanges,
+    SchemaSource, Size,
     keys::{self, checked_keys},
     split_named,
 };
@@ -117,6 +118,9 @@ pub struct ImportSpec {
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
     #[serde(deserialize_with = "keys::text")]
     pub key: Option<String>,
+    /// How long the store keeps the key and the receipt, such as 7d; forever by default
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", help_heading = heading::TARGET))]
+    pub keep_keys: Option<Retention>,
     /// Skip each file that was already loaded into the table; one that has grown gives its new
     /// records
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
@@ -282,6 +286,10 @@ pub struct ImportSpec {
     /// What to do with a bad row
     #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t, help_heading = heading::BAD_ROWS))]
     pub on_error: OnError,
+    /// With --on-error skip, keep the bad rows in this table of the store
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TABLE", help_heading = heading::BAD_ROWS))]
+    #[serde(deserialize_with = "keys::text")]
+    pub dead_letters: Option<String>,
     /// Write every bad row, with its reason and raw text, to this .jsonl or .csv file
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE", help_heading = heading::BAD_ROWS))]
     pub rejects: Option<PathBuf>,

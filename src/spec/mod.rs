@@ -38,5 +38,5 @@ pub(crate) use short_or::ShortOr;
 pub(crate) use unique::unique;
 pub use values::{
     CommitOn, DecimalMark, Format, IfMissing, Materialize, Mode, NameStyle, Nested, OnChanged,
-    OnDuplicate, OnError, Period, SchemaChanges, Size,
+    OnDuplicate, OnError, Period, Retention, SchemaChanges, Size,
 };

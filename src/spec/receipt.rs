@@ -33,6 +33,12 @@ pub struct Receipt {
     pub user: String,
     /// When it was committed.
     pub committed_at: DateTime<Utc>,
+    /// From when the store may forget this receipt and its key. None if it keeps them for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<DateTime<Utc>>,
+    /// The table and the key of each claim that expires.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) expiring_keys: Vec<[String; 2]>,
     /// What it read.
     pub sources: Vec<SourceRecord>,
     /// What `--meta` gave.

@@ -264,7 +264,7 @@ impl Serialize for Size {
 }
 
 /// A length of time: a number of seconds, or written like `500ms` or `7d`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(pub Duration);
 
 impl Period {
@@ -287,6 +287,56 @@ impl FromStr for Period {
 }
 
 impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Scalar(text) = Scalar::deserialize(deserializer)?;
+        text.parse().map_err(de::Error::custom)
+    }
+}
+
+/// How long a record is kept: a [`Period`], or `forever`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Retention {
+    /// At least this long.
+    For(Period),
+    /// It never expires.
+    #[default]
+    Forever,
+}
+
+impl FromStr for Retention {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.eq_ignore_ascii_case("forever") {
+            return Ok(Self::Forever);
+        }
+        let period = text.parse().ok().filter(|Period(time)| !time.is_zero());
+        period.map(Self::For).ok_or_else(|| {
+            error!(
+                Usage,
+                "{text:?} is not a time to keep something; write one like 12h or 7d, or forever"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::For(Period(time)) => humantime::format_duration(*time).fmt(f),
+            Self::Forever => f.write_str("forever"),
+        }
+    }
+}
+
+impl Serialize for Retention {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Retention {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(deserializer)?;
         text.parse().map_err(de::Error::custom)

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 
 /// Whole rows, as [`Store::encode`](super::Store::encode) gives them.
+#[derive(Clone)]
 pub(crate) enum Encoded {
     Bytes {
         body: Bytes,
@@ -41,6 +42,7 @@ impl Encoded {
 
 /// A batch that says what each row is. A key may come several times: the result is that of applying
 /// the rows in order.
+#[derive(Clone)]
 pub(crate) struct Changes {
     /// With the columns of the table's [`TableWrite`](super::TableWrite).
     pub rows: RecordBatch,

@@ -48,8 +48,9 @@ pub(crate) struct Advance {
     pub checkpoint: CheckpointName,
     /// In the order of their parts, so that two commits never wait for each other.
     pub steps: Vec<Step>,
-    /// How long the batch's receipt is kept, since batches never end.
-    pub keep_receipt: Duration,
+    /// How long the batch's receipt is kept, since batches never end. None leaves that to the
+    /// plan's `keep_keys`.
+    pub keep_receipt: Option<Duration>,
 }
 
 impl Advance {

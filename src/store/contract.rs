@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, StoredColumn, Transaction,
-    WritePlan, migrations::Migration,
+    Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember, GroupOutcome,
+    StoredColumn, Transaction, WritePlan, migrations::Migration,
 };
-use crate::{error::Result, schema::Column};
+use crate::{
+    error::Result,
+    schema::{Column, TableName},
+};
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
@@ -36,6 +40,26 @@ pub(crate) trait Store: Send + Sync {
     /// that transaction's outcome. A store with no locks finds out only at the commit, which then
     /// fails with [`Error::stale`](crate::Error::stale).
     async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>>;
+
+    /// Stores the members' rows in their order, each with its receipt, key, marks and checkpoint, in
+    /// one durable commit. No two members have one key or one checkpoint. The tables' comments stay
+    /// as they are. The future must not be dropped, and `stop` acts as in [`Transaction::commit`].
+    ///
+    /// A store that leaves this out has each member run alone.
+    async fn commit_group(
+        &self,
+        _members: &mut [GroupMember],
+        _stop: &CancellationToken,
+    ) -> Result<GroupOutcome> {
+        Ok(GroupOutcome::Contended)
+    }
+
+    /// Removes keys and receipts that have [expired](crate::Receipt::expires_at), at least those of
+    /// this table. It is called every few seconds, and a store for which that is costly may put it
+    /// off.
+    async fn forget_expired(&self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
 
     /// Applies a migration and notes it, in one transaction. False if its number was applied
     /// already.

@@ -18,6 +18,7 @@ mod contract;
 #[cfg(feature = "delta")]
 mod delta;
 pub(crate) mod graph;
+mod group;
 mod handle;
 mod identity;
 mod literal;
@@ -46,6 +47,7 @@ pub(crate) use catalog::{Batches, Catalog, KeyUse, ReadLimits, Selection};
 pub(crate) use changes::{Changes, Encoded, comparable};
 pub(crate) use checkpoint::{Advance, CheckpointName, Checkpoints, Position, Step};
 pub(crate) use contract::Store;
+pub(crate) use group::{AssumedMark, GroupMember, GroupOutcome, PendingRows, PendingWrite};
 pub(crate) use handle::StoreHandle;
 use handle::{Connect, StoreKind};
 pub(crate) use plan::{

@@ -1,6 +1,8 @@
 //! The plan that a store carries out in one transaction.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use chrono::{DateTime, Utc};
 
 use super::{Advance, StoredColumn, StoredTable};
 use crate::{
@@ -19,6 +21,8 @@ pub(crate) struct WritePlan {
     pub tables: Vec<TableWrite>,
     pub queries: Vec<QueryWrite>,
     pub claims: Vec<Claim>,
+    /// How long the keys and the receipt are kept. None is for ever.
+    pub keep_keys: Option<Duration>,
     pub graph: Option<super::graph::GraphWrite>,
     /// Set for a batch of a followed source. It has steps only if the store has
     /// [checkpoints](super::Checkpoints).
@@ -30,6 +34,18 @@ pub(crate) struct WritePlan {
     /// The import's budget, by which a store sizes its own buffers.
     pub memory: usize,
     pub spread: Spread,
+}
+
+impl WritePlan {
+    /// Gives the receipt its time, and says in it when it expires and which keys go with it.
+    pub(super) fn date(&self, receipt: &mut Receipt, now: DateTime<Utc>) {
+        receipt.committed_at = now;
+        if let Some(kept) = self.keep_keys {
+            receipt.expires_at = Some(now + kept);
+            let named = |claim: &Claim| [claim.table.to_string(), claim.key.clone()];
+            receipt.expiring_keys = self.claims.iter().map(named).collect();
+        }
+    }
 }
 
 /// How a table takes its rows.

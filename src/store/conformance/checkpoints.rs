@@ -28,7 +28,7 @@ async fn plan(store: &Fixture, source: &str, steps: &[Step]) -> WritePlan {
     let advance = Advance {
         checkpoint: checkpoint_of(store, source).await,
         steps: steps.to_vec(),
-        keep_receipt: Duration::from_secs(60),
+        keep_receipt: Some(Duration::from_secs(60)),
     };
     WritePlan {
         advance: Some(Arc::new(advance)),

@@ -108,9 +108,12 @@ impl SqlCatalog {
         advance: &Advance,
         receipt: &Receipt,
     ) -> Result<()> {
+        let Some(kept) = advance.keep_receipt else {
+            return Ok(());
+        };
         let batches = self.own(BATCHES);
         let table = advance.checkpoint.table.to_string();
-        let oldest = TimeDelta::from_std(advance.keep_receipt)
+        let oldest = TimeDelta::from_std(kept)
             .ok()
             .and_then(|kept| receipt.committed_at.checked_sub_signed(kept));
         let oldest = time_text(oldest.unwrap_or_default().max(DateTime::UNIX_EPOCH));

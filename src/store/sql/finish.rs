@@ -29,7 +29,7 @@ impl SqlCatalog {
         commit: Commit,
     ) -> Result<Receipt> {
         let mut receipt = commit.receipt;
-        receipt.committed_at = Utc::now();
+        plan.date(&mut receipt, Utc::now());
         let unknown = Provenance::default();
         let provenance = |table: &TableName| commit.provenance.get(table).unwrap_or(&unknown);
 
