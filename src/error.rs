@@ -83,6 +83,8 @@ pub struct Error {
 
     /// A conflict that has stored nothing, and that a new plan may avoid.
     is_stale: bool,
+    /// The import has stored nothing, and has left its stream for the caller to spool.
+    needs_spool: bool,
     /// Where a store says so: which of the rows in one statement it refused, from 0.
     refused_row: Option<u32>,
 }
@@ -99,6 +101,7 @@ impl Error {
             message,
             bad_row: None,
             is_stale: false,
+            needs_spool: false,
             refused_row: None,
         }
     }
@@ -154,6 +157,17 @@ impl Error {
 
     pub(crate) fn is_stale(&self) -> bool {
         self.is_stale
+    }
+
+    pub(crate) fn needs_spool() -> Self {
+        Self {
+            needs_spool: true,
+            ..Self::new(ErrorKind::Conflict, "the stream must be spooled first")
+        }
+    }
+
+    pub(crate) fn asks_for_spool(&self) -> bool {
+        self.needs_spool
     }
 
     /// Makes a conflict final, since a part was committed that a new plan would store again.

@@ -3,7 +3,7 @@
 
 use std::{
     io::Write,
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError, Weak},
     time::{Duration, Instant},
 };
 
@@ -31,6 +31,47 @@ static CHOSEN_LIMIT: LazyLock<Option<Duration>> = LazyLock::new(|| {
     }
     limit
 });
+
+tokio::task_local! {
+    static WATCH: WaitWatch;
+}
+
+/// Shows what one job's tasks are waiting for.
+#[derive(Clone, Default)]
+pub(crate) struct WaitWatch(Arc<Mutex<Option<Weak<str>>>>);
+
+impl WaitWatch {
+    /// The latest of the long waits, while it lasts.
+    pub fn current(&self) -> Option<Arc<str>> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()?
+            .upgrade()
+    }
+
+    pub fn over<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        WATCH.scope(self.clone(), work)
+    }
+}
+
+/// Keeps the calling task's watch over work that moves to a task of its own.
+pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    WATCH
+        .try_with(WaitWatch::clone)
+        .unwrap_or_default()
+        .over(work)
+}
+
+/// Shows a wait to the task's watch, until the result is dropped.
+pub(crate) fn show(what: &str) -> Arc<str> {
+    let shown = Arc::from(what);
+    let note = |watch: &WaitWatch| {
+        *watch.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::downgrade(&shown));
+    };
+    WATCH.try_with(note).ok();
+    shown
+}
 
 /// What is waited for. Its text completes "waiting for ...", and must hold no secret.
 #[derive(Debug, Clone, PartialEq)]
@@ -93,12 +134,13 @@ impl Awaited {
         if let Ok(outcome) = tokio::time::timeout(QUIET_TIME, &mut work).await {
             return outcome;
         }
-        self.say();
+        let _shown = self.say();
         work.await
     }
 
-    fn say(&self) {
+    fn say(&self) -> Arc<str> {
         say(&format!("waiting for {}", self.what));
+        show(&self.what)
     }
 
     fn given_up(&self) -> Error {
@@ -117,6 +159,7 @@ impl Awaited {
 pub(crate) struct Wait {
     began: Instant,
     said: Option<Awaited>,
+    shown: Option<Arc<str>>,
 }
 
 impl Wait {
@@ -124,6 +167,7 @@ impl Wait {
         Self {
             began: Instant::now(),
             said: None,
+            shown: None,
         }
     }
 
@@ -131,7 +175,7 @@ impl Wait {
     pub fn go_on(&mut self, awaited: &Awaited) -> Result<()> {
         let waited = self.began.elapsed();
         if waited >= QUIET_TIME && self.said.as_ref() != Some(awaited) {
-            awaited.say();
+            self.shown = Some(awaited.say());
             self.said = Some(awaited.clone());
         }
         if waited < awaited.limit {

@@ -12,8 +12,10 @@ use super::{EntryRows, ImportEntry, Resources, database};
 use crate::{
     error::{Error, Result, fail},
     phrase::option,
-    pipeline::{self, Imported, JobContext, JobOptions, Progress, Query, RowSource},
-    spec::{ImportSpec, Report, Status},
+    pipeline::{
+        self, Budget, Imported, JobContext, JobOptions, Load, Preparer, Progress, Query, RowSource,
+    },
+    spec::{ImportSpec, Report, Retention, Status},
     store::StoreHandle,
 };
 
@@ -203,15 +205,35 @@ impl Job {
         } else {
             tracing::info_span!("job", id = %self.id)
         };
+        let expires = |(spec, _): &ImportEntry| matches!(spec.keep_keys, Some(Retention::For(_)));
+        let forgets = !self.options.caller_forgets_keys && entries.iter().any(expires);
         let outcome = self.import_entries(entries).instrument(span.clone()).await;
+        if forgets
+            && let Ok(Imported::Done(report)) = &outcome
+            && let Err(error) = self.forget_expired(report).await
+        {
+            tracing::warn!(%error, "expired keys could not be removed");
+        }
         span.in_scope(|| match &outcome {
             Ok(Imported::Done(report)) => account_for(Ok(report)),
             Ok(Imported::BadRows(rows)) => {
                 tracing::info!(bad_rows = rows.len(), "the import was rolled back")
             }
+            Err(cause) if cause.asks_for_spool() => {}
             Err(cause) => account_for(Err(cause)),
         });
         outcome
+    }
+
+    async fn forget_expired(&self, report: &Report) -> Result<()> {
+        let Some(store) = &self.store else {
+            return Ok(());
+        };
+        for table in &report.tables {
+            let forget = store.forget_expired(&table.name);
+            self.stop.run_until_cancelled(forget).await.transpose()?;
+        }
+        Ok(())
     }
 
     async fn import_entries(&self, entries: Vec<ImportEntry>) -> Result<Imported> {
@@ -242,12 +264,18 @@ impl Job {
             .unless_stopped(database::expand_together(with_rows, &job))
             .await?;
         let mut loads = Vec::new();
+        let mut letters: Vec<Load> = Vec::new();
         for (spec, rows) in expanded.into_iter().flatten() {
+            let is_known = |known: &Load| known.intent.target.table == spec.dead_letters;
+            if !letters.iter().any(is_known) {
+                letters.extend(Load::for_letters(&spec)?);
+            }
             match spec.graph.clone() {
                 Some(graph) => loads.extend(self.graph_loads(&job, spec, graph, rows).await?),
                 None => loads.push(self.prepare(&job, (spec, rows)).await?),
             }
         }
+        loads.extend(letters);
         pipeline::import(job, loads, queries).await
     }
 
@@ -255,7 +283,11 @@ impl Job {
     pub(super) async fn admitted(&self) -> Result<(JobContext, OwnedSemaphorePermit)> {
         let admission = self.stop.run_until_cancelled(self.resources.admit()).await;
         let (budget, permit) = admission.ok_or_else(Error::cancelled)??;
-        let job = JobContext {
+        Ok((self.context(budget), permit))
+    }
+
+    fn context(&self, budget: Budget) -> JobContext {
+        JobContext {
             id: self.id,
             store: self.store.clone(),
             pool: self.resources.pool.clone(),
@@ -265,8 +297,20 @@ impl Job {
             options: self.options.clone(),
             #[cfg(test)]
             fault: None,
-        };
-        Ok((job, permit))
+        }
+    }
+
+    /// For small imports into the job's store, whose memory their caller accounts for.
+    pub(crate) fn preparer(&self) -> Preparer {
+        Preparer::new(self.context(Budget::new(0)))
+    }
+
+    /// The same job with a stop of its own, for a run that may be followed by another.
+    pub(crate) fn for_one_run(&self) -> Self {
+        Self {
+            stop: self.stop.child_token(),
+            ..self.clone()
+        }
     }
 }
 

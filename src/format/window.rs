@@ -10,10 +10,18 @@ use super::{
 };
 use crate::{error::Result, source::Input};
 
+/// Room for a transcoder's longest character.
+const LEAST_STEP: usize = 16;
+/// Enough for reads that are worth their call. A fuzzer's input is short, and must end the view in
+/// many places.
+const STEP: usize = if cfg!(fuzzing) { LEAST_STEP } else { 128 << 10 };
+
 pub(super) struct Window<'a> {
     input: &'a Input,
     reader: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
+    /// By how much the buffer grows.
+    step: usize,
     start: usize,
     end: usize,
     /// Whether the view reaches the source's end.
@@ -52,6 +60,11 @@ impl<'a> Window<'a> {
             input,
             reader,
             buffer: Vec::new(),
+            // Clearing a whole step would take longer than reading a small input.
+            step: match input.compression {
+                None => (input.size as usize).saturating_add(LEAST_STEP).min(STEP),
+                Some(_) => STEP,
+            },
             start: 0,
             end: 0,
             at_end: false,
@@ -66,24 +79,22 @@ impl<'a> Window<'a> {
 
     /// Brings at least `wanted` bytes into view, or all that are left.
     pub fn fill(&mut self, wanted: usize) -> Result<()> {
-        // Room for a transcoder's longest character, and for reads that are worth their call.
-        // A fuzzer's input is short, and must end the view in many places.
-        const STEP: usize = if cfg!(fuzzing) { 16 } else { 128 << 10 };
+        let step = self.step;
         if self.view().len() >= wanted || self.at_end {
             return Ok(());
         }
         self.buffer.copy_within(self.start..self.end, 0);
         self.end -= self.start;
         self.start = 0;
-        if self.buffer.len() > 4 * (wanted + STEP) {
-            self.buffer.truncate(wanted + STEP);
+        if self.buffer.len() > 4 * (wanted + step) {
+            self.buffer.truncate(wanted + step);
             self.buffer.shrink_to_fit();
         }
         while self.end < wanted && !self.at_end {
-            if self.buffer.len() < self.end + STEP {
-                self.buffer.resize(self.end + STEP, 0);
+            if self.buffer.len() < self.end + step {
+                self.buffer.resize(self.end + step, 0);
             }
-            let room = self.buffer.len().min(wanted + STEP);
+            let room = self.buffer.len().min(wanted + step);
             let count = self
                 .reader
                 .read(&mut self.buffer[self.end..room])

@@ -7,6 +7,7 @@
 mod column;
 mod convention;
 mod evidence;
+mod outline;
 mod profile;
 mod rules;
 mod tally;
@@ -15,6 +16,7 @@ mod verdict;
 pub(crate) use column::ColumnProfile;
 pub(crate) use convention::Conventions;
 pub(crate) use evidence::{Evidence, Seen};
+pub(crate) use outline::Outline;
 pub(crate) use profile::{
     ColumnIndex, Observed, ObservedColumn, ObservedTable, Profile, TableProfile,
 };

@@ -86,10 +86,5 @@ fn width(layouts: &[Layout], is_guess: bool) -> Option<usize> {
     if !is_guess && layouts.iter().all(Layout::is_left_alone) {
         return None;
     }
-    Some(
-        layouts
-            .iter()
-            .map(|layout| layout.inputs.len() + layout.sets.len())
-            .sum(),
-    )
+    Some(layouts.iter().map(Layout::width).sum())
 }

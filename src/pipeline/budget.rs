@@ -22,7 +22,7 @@ pub(crate) struct Budget {
     units: u32,
 }
 
-pub(super) struct MemoryPermit(OwnedSemaphorePermit);
+pub(super) struct MemoryPermit(Option<OwnedSemaphorePermit>);
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
@@ -50,26 +50,27 @@ impl Budget {
     /// A chunk that is larger than the whole budget takes all of it, and so runs alone.
     pub(super) async fn take(&self, bytes: usize) -> Result<MemoryPermit> {
         let units = bytes.div_ceil(UNIT).clamp(1, self.units as usize) as u32;
-        let permit = MemoryPermit(
-            self.free
-                .clone()
-                .acquire_many_owned(units)
-                .await
-                .map_err(Error::internal)?,
-        );
+        let taken = self.free.clone().acquire_many_owned(units).await;
+        let permit = MemoryPermit(Some(taken.map_err(Error::internal)?));
         metrics::gauge!("weirgate_memory_in_use_bytes").increment(permit.bytes());
         Ok(permit)
     }
 }
 
 impl MemoryPermit {
+    /// For rows that another budget covers.
+    pub const NONE: Self = Self(None);
+
     fn bytes(&self) -> f64 {
-        (self.0.num_permits() * UNIT) as f64
+        let units = self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        (units * UNIT) as f64
     }
 }
 
 impl Drop for MemoryPermit {
     fn drop(&mut self) {
-        metrics::gauge!("weirgate_memory_in_use_bytes").decrement(self.bytes());
+        if self.0.is_some() {
+            metrics::gauge!("weirgate_memory_in_use_bytes").decrement(self.bytes());
+        }
     }
 }

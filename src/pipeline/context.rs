@@ -1,11 +1,12 @@
 //! What all the actors of one job share.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex, PoisonError,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Budget, WorkerPool};
@@ -26,6 +27,27 @@ pub struct Progress {
     bytes: AtomicU64,
     total_bytes: AtomicU64,
     rows: AtomicU64,
+    phase: Mutex<Phase>,
+}
+
+/// What a job is busy with.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    #[default]
+    Queued,
+    Receiving,
+    Inferring,
+    Planning,
+    Migrating,
+    Loading,
+    Committing,
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Progress {
@@ -42,6 +64,14 @@ impl Progress {
     /// The records read.
     pub fn rows(&self) -> u64 {
         self.rows.load(Relaxed)
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        *self.phase.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn enter(&self, phase: Phase) {
+        *self.phase.lock().unwrap_or_else(PoisonError::into_inner) = phase;
     }
 
     pub(crate) fn advance(&self, bytes: u64, rows: u64) {
@@ -97,6 +127,10 @@ pub(crate) struct JobOptions {
     /// The stores that a source may name.
     pub stores: std::collections::HashMap<String, StoreHandle>,
     pub lease: Option<Arc<dyn Lease>>,
+    /// Where a stream would be spooled, the import fails with [`Error::needs_spool`] instead.
+    pub hands_back_streams: bool,
+    /// The caller removes expired keys, so the import does not.
+    pub caller_forgets_keys: bool,
     /// For a batch of a followed source: how its checkpoint moves, and how far its report says that
     /// the source has come.
     pub advance: Option<Arc<Advance>>,

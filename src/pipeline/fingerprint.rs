@@ -1,11 +1,12 @@
 //! What a key stands for: an import's content, and the options that decide which values it stores.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::{JobContext, Load, pass, source::Extent};
-use crate::{error::Result, spec::Materialize};
+use crate::{error::Result, source::Input, spec::Materialize};
 
 /// Stored as `CONTENT OPTIONS`. The first release stored only a hash of the files, and none of
 /// rows.
@@ -27,7 +28,27 @@ fn hash(text: impl ToString) -> String {
     blake3::hash(text.to_string().as_bytes()).to_string()
 }
 
+/// It blocks, for an input that no pass has hashed yet.
+pub(super) fn hash_of_files(inputs: &[Arc<Input>], stop: &CancellationToken) -> Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    for input in inputs {
+        let content = input.record(stop)?.content.unwrap_or_default();
+        hasher.update(input.with_partitions(&content).as_bytes());
+        hasher.update(b"\n");
+    }
+    Ok(hasher.finalize().to_string())
+}
+
 impl Fingerprint {
+    /// For a fingerprint that is only stored.
+    pub fn new(content: String, options: String) -> Self {
+        Self {
+            content,
+            options,
+            files: None,
+        }
+    }
+
     pub fn of_query(sql: &str, materialize: Materialize, key: &[String]) -> Self {
         Self {
             content: hash(sql),
@@ -62,7 +83,7 @@ impl Load {
                 of_graph.push(json!([
                     target.name,
                     target.table,
-                    table.value_options(),
+                    table.value_options(&table.names()),
                     table.digest_of_rows(job).await?
                 ]));
             }
@@ -71,7 +92,7 @@ impl Load {
         let rows = self.digest_of_rows(job).await?;
         Ok(Fingerprint {
             content: rows.or(files.clone()).unwrap_or_default(),
-            options: hash(json!([self.value_options(), of_graph])),
+            options: self.hash_of_options(&self.names(), of_graph),
             files,
         })
     }
@@ -85,16 +106,8 @@ impl Load {
         if inputs.is_empty() {
             return Ok(None);
         }
-        let hash_all = move |stop: &_| {
-            let mut hasher = blake3::Hasher::new();
-            for input in &inputs {
-                let content = input.record(stop)?.content.unwrap_or_default();
-                hasher.update(input.with_partitions(&content).as_bytes());
-                hasher.update(b"\n");
-            }
-            Ok(Some(hasher.finalize().to_string()))
-        };
-        job.blocking(hash_all).await
+        job.blocking(move |stop| hash_of_files(&inputs, stop).map(Some))
+            .await
     }
 
     /// For rows that come from no file.
@@ -105,12 +118,19 @@ impl Load {
         Ok(self.rows_digest.get().map(ToString::to_string))
     }
 
-    fn value_options(&self) -> Value {
+    fn names(&self) -> Vec<&str> {
+        self.named.iter().map(|input| &*input.name).collect()
+    }
+
+    /// `names` are those of the files.
+    pub(super) fn hash_of_options(&self, names: &[&str], of_graph: Vec<Value>) -> String {
+        hash(json!([self.value_options(names), of_graph]))
+    }
+
+    fn value_options(&self, names: &[&str]) -> Value {
         // A file's name is a value only where a column holds it.
-        let mut names = Vec::new();
-        if self.intent.sourcing.source_column.is_some() {
-            names.extend(self.named.iter().map(|input| &*input.name));
-        }
+        let has_column = self.intent.sourcing.source_column.is_some();
+        let names = if has_column { names } else { &[] };
         json!([self.intent.value_options, self.intent.declarations(), names])
     }
 }

@@ -24,7 +24,6 @@ use super::{
 use crate::{
     error::Result,
     infer::{Observed, Profile},
-    spec::OnDuplicate,
     text::cells::Origin,
 };
 
@@ -68,6 +67,13 @@ struct Examined {
     digest: Option<RowsDigest>,
     first_short_row: Option<u64>,
     permit: MemoryPermit,
+}
+
+pub(super) fn short_row_notice(origin: &Origin, line: u64) -> String {
+    format!(
+        "{}:{line}: this is the first row with fewer cells than the header; such rows are padded with nulls",
+        origin.name
+    )
 }
 
 impl Inference {
@@ -137,10 +143,7 @@ impl Inference {
             let decoded = chunk.decode(&intent.read, &constants, had_short_row)?;
             let first_short_row = decoded.first_short_row;
             let writing = &intent.writing;
-            let order_counts =
-                matches!(writing.on_duplicate, OnDuplicate::Skip | OnDuplicate::Last)
-                    || writing.transaction_rows.is_some();
-            let digest = is_digested.then(|| RowsDigest::of(&decoded, order_counts));
+            let digest = is_digested.then(|| RowsDigest::of(&decoded, writing.depends_on_order()));
             let Some(plan) = plan else {
                 let records = decoded.records.len();
                 let sampled = if is_all_sampled {
@@ -195,8 +198,7 @@ impl Inference {
         if let Some(line) = first_short_row
             && !self.has_had_short_row(&observed.origin)
         {
-            let source = &observed.origin.name;
-            self.notices.add(format!("{source}:{line}: this is the first row with fewer cells than the header; such rows are padded with nulls"));
+            self.notices.add(short_row_notice(&observed.origin, line));
             self.had_short_row = Some(observed.origin.clone());
         }
         let intent = &self.loads[load].intent;

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::{Incoming, JobContext, digest::RowsDigest};
 
 use crate::{
-    error::{Result, fail},
+    error::{Error, Result, fail},
     format::messages::MessageRows,
     phrase::Phrase,
     planner::Intent,
@@ -43,6 +43,8 @@ pub(crate) struct Load {
     /// Set on the two entries that stand for a graph: that of its nodes, and then that of its
     /// edges.
     pub graph: Option<Arc<dyn BuildsGraph>>,
+    /// Set on the entry whose table takes other entries' dead letters.
+    pub holds_letters: bool,
 }
 
 /// Fills a graph within an import's transaction.
@@ -82,7 +84,7 @@ impl RowSource {
         )
     }
 
-    pub(super) fn inputs(&self) -> &[Arc<Input>] {
+    pub fn inputs(&self) -> &[Arc<Input>] {
         if let Self::Inputs(inputs) = self {
             inputs
         } else {
@@ -110,7 +112,7 @@ impl RowSource {
         }
     }
 
-    pub(super) fn take_stream(&self) -> Option<Incoming> {
+    pub fn take_stream(&self) -> Option<Incoming> {
         self.slot()?.take()
     }
 
@@ -125,8 +127,17 @@ impl RowSource {
         self.slot().is_some_and(|slot| slot.is_some())
     }
 
+    /// A job with a place among the service's does not keep it while it waits for a stream's end.
+    fn check_may_wait(&self, job: &JobContext) -> Result<()> {
+        if job.options.hands_back_streams && self.is_unspent() {
+            return Err(Error::needs_spool());
+        }
+        Ok(())
+    }
+
     /// Reads a stream to its end, onto disk.
     pub async fn spooled(&self, name: &str, job: &JobContext) -> Result<Self> {
+        self.check_may_wait(job)?;
         let Some(stream) = self.take_stream() else {
             return Ok(self.clone());
         };
@@ -141,6 +152,7 @@ impl RowSource {
     /// A stream that is not needed is read to its end all the same, so that a retrying client needs
     /// no special code.
     pub(super) async fn drain(&self, job: &JobContext) -> Result<()> {
+        self.check_may_wait(job)?;
         let Some(mut stream) = self.take_stream() else {
             return Ok(());
         };
@@ -164,6 +176,7 @@ impl Load {
             rows_digest: Arc::default(),
             notices: Vec::new(),
             graph: None,
+            holds_letters: false,
         }
     }
 

@@ -10,7 +10,10 @@ use super::{
     inference::{ActiveLoad, Inference, Inferred},
     source::{Extent, Source},
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    waiting,
+};
 
 /// What an actor leaves when it ends well.
 pub(super) enum ActorOutput {
@@ -83,6 +86,7 @@ impl Pass {
         stage: Stage,
         actor: impl Future<Output = Result<ActorOutput>> + Send + 'static,
     ) {
+        let actor = waiting::inherit(actor);
         self.actors.spawn(async move { (stage, actor.await) });
     }
 

@@ -4,6 +4,7 @@ use super::{JobContext, Load, marks};
 use crate::{
     error::Result,
     planner::Layout,
+    source::Input,
     spec::SourceRecord,
     store::{Provenance, loaded::KNOWS_PLACES},
 };
@@ -35,11 +36,7 @@ impl Load {
             };
             for input in inputs {
                 provenance.sources.push(input.record(stop)?);
-                provenance.contents.extend(marks::of_content(input, false));
-                provenance.contents.extend(marks::of_file(input));
-                if load.intent.sourcing.source_column.is_some() {
-                    provenance.contents.extend(marks::of_content(input, true));
-                }
+                provenance.contents.extend(load.marks_of_input(input));
             }
             provenance
                 .contents
@@ -47,6 +44,20 @@ impl Load {
             Ok(provenance)
         };
         job.blocking(add_files).await
+    }
+
+    /// The marks by which `--once` will know an input that was hashed. Pushed bodies never end, so
+    /// only one that asks for that leaves any.
+    pub(super) fn marks_of_input(&self, input: &Input) -> Vec<String> {
+        if input.is_body && !self.intent.writing.once {
+            return Vec::new();
+        }
+        let mut marks = marks::of_content(input, false);
+        marks.extend(marks::of_file(input));
+        if self.intent.sourcing.source_column.is_some() {
+            marks.extend(marks::of_content(input, true));
+        }
+        marks
     }
 
     /// The marks that say what a table is, beside those of its files. `root` is the entry's first

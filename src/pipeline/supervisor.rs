@@ -12,7 +12,7 @@
 use std::sync::Arc;
 
 use super::{
-    Imported, JobContext, Load, Query,
+    Imported, JobContext, Load, Phase, Query,
     attempt::{self, Attempt},
     plan::Plan,
     preflight::{Certainty, Preflight},
@@ -48,6 +48,19 @@ enum State {
         bad_row: Error,
     },
     Finished(Imported),
+}
+
+impl State {
+    fn phase(&self) -> Option<Phase> {
+        Some(match self {
+            Self::Surveying(_) | Self::Rechecking { .. } => Phase::Inferring,
+            Self::Planning => Phase::Planning,
+            Self::Spooling => Phase::Receiving,
+            Self::Migrating(_) => Phase::Migrating,
+            Self::Loading(_) => Phase::Loading,
+            Self::Finished(_) => return None,
+        })
+    }
 }
 
 struct Supervisor {
@@ -111,6 +124,9 @@ impl Supervisor {
     async fn run(mut self) -> Result<Imported> {
         let mut state = State::Surveying(self.first_extent);
         loop {
+            if let Some(phase) = state.phase() {
+                self.job.progress.enter(phase);
+            }
             state = match state {
                 State::Surveying(extent) => {
                     self.preflight.survey(extent).await?;
@@ -219,7 +235,11 @@ impl Supervisor {
     }
 
     async fn load(&mut self, plan: Plan) -> Result<State> {
-        if self.preflight.queries.is_empty() && plan.tables().all(Layout::is_left_alone) {
+        let entries = self.preflight.loads.iter().zip(&plan.layouts);
+        let mut of_rows = entries
+            .filter(|(load, _)| !load.holds_letters)
+            .flat_map(|(_, layouts)| layouts);
+        if self.preflight.queries.is_empty() && of_rows.all(Layout::is_left_alone) {
             return self.skip(&plan).await;
         }
         let Preflight {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::Range, path::PathBuf, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    JobContext, Load, RefusedRow,
+    Load, RefusedRow,
     converted::{ConvertedChunk, Fate, Standing},
     notices::Notices,
     plan::{Plan, Purpose},
@@ -50,10 +50,12 @@ pub(super) struct Tally {
     pub lost_nan: BTreeSet<String>,
     /// The bad rows that go back to a followed source.
     pub refused: Vec<RefusedRow>,
+    /// The skipped rows that are still to be stored as dead letters.
+    pub letters: Vec<BadRow>,
 }
 
 /// The report that counting starts from. A resumed import goes on from that of its earlier commits.
-fn first_report(job: &JobContext, plan: &Plan) -> Report {
+fn first_report(job: uuid::Uuid, plan: &Plan) -> Report {
     let mut tables = Vec::from_iter(plan.tables().map(Layout::report));
     for table in &mut tables {
         if let Some(migrated) = plan.migrated.get(&table.name) {
@@ -69,17 +71,17 @@ fn first_report(job: &JobContext, plan: &Plan) -> Report {
         },
     };
     Report {
-        job: job.id.to_string(),
+        job: job.to_string(),
         notices: Vec::new(),
         ..report
     }
 }
 
 impl Tally {
-    pub async fn new(job: &JobContext, plan: Arc<Plan>, loads: &[Load]) -> Result<Self> {
+    pub fn new(job: uuid::Uuid, spelling: Spelling, plan: Arc<Plan>, loads: &[Load]) -> Self {
         let mut tally = Self {
             plan: plan.clone(),
-            spelling: job.options.spelling,
+            spelling,
             report: first_report(job, &plan),
             entries: Vec::new(),
             rejects: IndexMap::new(),
@@ -87,23 +89,31 @@ impl Tally {
             notices: Notices::default(),
             lost_nan: BTreeSet::new(),
             refused: Vec::new(),
+            letters: Vec::new(),
         };
         for (load, layouts) in loads.iter().zip(&plan.layouts) {
             let first = tally.entries.last().map_or(0, |entry| entry.tables.end);
-            let rejects = tally.open_rejects(load).await?;
+
             tally.entries.push(EntrySlot {
                 tables: first..first + layouts.len(),
-                rejects,
+                rejects: None,
             });
             tally.notices.extend(&load.notices);
             tally
                 .notices
                 .extend(layouts.iter().flat_map(|layout| &layout.notices));
         }
-        Ok(tally)
+        tally
     }
 
-    async fn open_rejects(&mut self, load: &Load) -> Result<Option<usize>> {
+    pub async fn open_rejects(&mut self, loads: &[Load]) -> Result<()> {
+        for (at, load) in loads.iter().enumerate() {
+            self.entries[at].rejects = self.rejects_of(load).await?;
+        }
+        Ok(())
+    }
+
+    async fn rejects_of(&mut self, load: &Load) -> Result<Option<usize>> {
         let options = &load.intent.bad_rows;
         let Some(path) = &options.rejects else {
             return Ok(None);
@@ -145,9 +155,9 @@ impl Tally {
     }
 
     /// Counts records whose fates are final, and fails on a bad one that may not be skipped.
-    pub async fn count(
+    pub fn count(
         &mut self,
-        chunk: &mut ConvertedChunk,
+        chunk: &ConvertedChunk,
         records: &Range<usize>,
         load: &Load,
     ) -> Result<()> {
@@ -162,11 +172,10 @@ impl Tally {
                 continue;
             }
             if let Some(file) = self.entries[chunk.load].rejects {
-                let rejects = &mut self.rejects[file];
-                rejects.add(&row, chunk.origin.header.as_deref())?;
-                if rejects.unwritten_bytes() >= REJECTS_BUFFER_BYTES {
-                    rejects.flush().await?;
-                }
+                self.rejects[file].add(&row, chunk.origin.header.as_deref())?;
+            }
+            if load.intent.bad_rows.dead_letters.is_some() && self.plan.purpose == Purpose::Import {
+                self.letters.push(row.clone());
             }
             self.skip_or_fail(chunk.load, row, fault, &load.intent.bad_rows)?;
         }
@@ -298,6 +307,15 @@ impl Tally {
         self.report.graph = written.graph;
     }
 
+    pub async fn flush_full_rejects(&mut self) -> Result<()> {
+        for rejects in self.rejects.values_mut() {
+            if rejects.unwritten_bytes() >= REJECTS_BUFFER_BYTES {
+                rejects.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn flush_rejects(&mut self) -> Result<()> {
         for rejects in self.rejects.values_mut() {
             rejects.flush().await?;
@@ -315,6 +333,20 @@ impl Tally {
 
     /// The report so far.
     pub fn report(&self) -> Report {
+        Report {
+            notices: self.all_notices(),
+            ..self.report.clone()
+        }
+    }
+
+    pub fn into_report(self) -> Report {
+        Report {
+            notices: self.all_notices(),
+            ..self.report
+        }
+    }
+
+    fn all_notices(&self) -> Vec<String> {
         let mut notices = self.notices.clone();
         notices.extend(&self.lost_nan);
         for (position, table) in self.report.tables.iter().enumerate() {
@@ -322,10 +354,7 @@ impl Tally {
                 self.add_count_notices(table, &mut notices);
             }
         }
-        Report {
-            notices: self.spelling.of_all(notices.into_vec()),
-            ..self.report.clone()
-        }
+        self.spelling.of_all(notices.into_vec())
     }
 
     fn add_count_notices(&self, table: &TableReport, notices: &mut Notices) {

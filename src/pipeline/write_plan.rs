@@ -33,10 +33,15 @@ pub(super) fn write_plan(preflight: &Preflight, plan: &Plan) -> WritePlan {
             let unloaded = writing
                 .once
                 .then(|| load.unloaded.get(name).cloned().unwrap_or_default());
-            tables.push(TableWrite {
-                unloaded,
-                ..layout.write.clone()
-            });
+            // Where tables commit one by one, no row is left out before its letter is stored.
+            let position = if load.holds_letters { 0 } else { tables.len() };
+            tables.insert(
+                position,
+                TableWrite {
+                    unloaded,
+                    ..layout.write.clone()
+                },
+            );
             if let Some(key) = writing.key.clone() {
                 claims.push(Claim {
                     table: name.clone(),

@@ -7,7 +7,7 @@ use crate::{
     convert::{Reading, transform::Expression},
     infer::ColumnIndex,
     schema::{LogicalType, TableName},
-    spec::{ColumnReport, TableReport},
+    spec::{ColumnReport, OnDuplicate, TableReport},
     store::{Apply, StoredColumn, StoredTable, TableWrite},
     text::cells::{ColumnPath, TablePath},
 };
@@ -166,6 +166,24 @@ impl Layout {
     /// Whether the table exists, and its mode leaves it as it is.
     pub fn is_left_alone(&self) -> bool {
         self.skipped && self.write.expected.is_some()
+    }
+
+    /// How many columns each row becomes.
+    pub fn width(&self) -> usize {
+        self.inputs.len() + self.sets.len()
+    }
+
+    /// Whether writing the rows takes more than sending them: a look at stored keys, or the rows of
+    /// no other import beside them. A unique index can stand in for a look that only refuses.
+    pub fn needs_own_transaction(&self, on_duplicate: OnDuplicate) -> bool {
+        let store_refuses =
+            on_duplicate == OnDuplicate::Error && self.after.has_key(&self.key_names());
+        let looks_at_keys = self.checks_stored_keys && !store_refuses && !self.generates_key();
+        looks_at_keys
+            || self.skipped
+            || self.write.has_loose_key
+            || !self.checks.is_empty()
+            || self.after.references_itself
     }
 
     /// Whether rows loaded under this layout are what `other` would load.

@@ -11,7 +11,7 @@ pub(crate) enum NoticeKind {
     Fit,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Notice {
     pub kind: NoticeKind,
     pub text: Phrase,

@@ -80,6 +80,7 @@ pub(crate) struct WriteOptions {
 pub(crate) struct BadRowOptions {
     pub skips: bool,
     pub max_errors: Option<u64>,
+    pub dead_letters: Option<String>,
     pub rejects: Option<PathBuf>,
     pub verbatim: bool,
 }
@@ -149,6 +150,12 @@ impl WriteOptions {
             meta: by_name(&spec.meta),
         }
     }
+
+    /// Whether the same rows in another order may store something else.
+    pub fn depends_on_order(&self) -> bool {
+        matches!(self.on_duplicate, OnDuplicate::Skip | OnDuplicate::Last)
+            || self.transaction_rows.is_some()
+    }
 }
 
 impl BadRowOptions {
@@ -156,6 +163,7 @@ impl BadRowOptions {
         Self {
             skips: spec.skips_bad_rows(),
             max_errors: spec.max_errors,
+            dead_letters: spec.dead_letters.clone(),
             rejects: spec.rejects.clone(),
             verbatim: spec.verbatim,
         }

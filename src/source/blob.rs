@@ -8,6 +8,7 @@ use std::{
     time::SystemTime,
 };
 
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::failure::{changed, unreadable};
@@ -69,6 +70,20 @@ impl ReadAt for DiskBytes {
             return Err(changed(&self.name));
         }
         read.map_err(|cause| unreadable(&self.name, &cause))
+    }
+}
+
+impl ReadAt for Bytes {
+    fn read_at(&self, start: u64, buffer: &mut [u8], _: &CancellationToken) -> Result<()> {
+        let part = self
+            .get(start as usize..)
+            .and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(part.ok_or_else(|| Error::internal("a read is past the end"))?);
+        Ok(())
+    }
+
+    fn read_size(&self) -> usize {
+        self.len().clamp(1, FILE_BUFFER)
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -32,6 +33,7 @@ use crate::{
 enum InputPlace {
     File { path: PathBuf, version: FileVersion },
     Spool { file: Arc<Mutex<File>>, start: u64 },
+    Memory(Bytes),
     Object(Arc<PinnedObject>),
     Archived(Arc<ArchivedFile>),
 }
@@ -120,6 +122,8 @@ pub(crate) struct Input {
     pub may_be_cut: bool,
     /// Whether this is a stream, whose name identifies no file.
     pub(super) is_anonymous: bool,
+    /// Whether this is the body of a request.
+    pub is_body: bool,
     /// The offset, in the decoded text, of the first record that `--once` has not loaded.
     pub unloaded_from: u64,
     /// The `name=value` folders in the path.
@@ -150,6 +154,7 @@ impl Input {
             size: bytes.size,
             may_be_cut: false,
             is_anonymous: false,
+            is_body: false,
             unloaded_from: 0,
             partitions: Vec::new(),
             records_path: OnceLock::new(),
@@ -162,7 +167,22 @@ impl Input {
         Ok(Self::new(name, PinnedBytes::of_spool(spool)?, format))
     }
 
-    pub(super) fn is_archived(&self) -> bool {
+    pub fn in_memory(name: &str, bytes: Bytes, format: Format) -> Self {
+        let size = bytes.len() as u64;
+        let place = InputPlace::Memory(bytes);
+        Self::new(name, PinnedBytes { place, size }, format)
+    }
+
+    /// Marks the input as the body of a request.
+    pub fn into_body(self) -> Self {
+        Self {
+            is_anonymous: true,
+            is_body: true,
+            ..self
+        }
+    }
+
+    pub fn is_archived(&self) -> bool {
         matches!(self.place, InputPlace::Archived(_))
     }
 
@@ -171,7 +191,7 @@ impl Input {
         match &self.place {
             InputPlace::File { path, .. } => Some(path),
             InputPlace::Archived(file) => file.archive.local_path(),
-            InputPlace::Spool { .. } | InputPlace::Object(_) => None,
+            InputPlace::Spool { .. } | InputPlace::Memory(_) | InputPlace::Object(_) => None,
         }
     }
 
@@ -246,6 +266,7 @@ impl Input {
                 offset: *start,
                 pinned: None,
             }),
+            InputPlace::Memory(bytes) => Arc::new(bytes.clone()),
             InputPlace::Object(object) => object.clone(),
             InputPlace::Archived(file) => Arc::new(file.inflater()),
         };
@@ -300,7 +321,7 @@ impl Input {
                 let tag = file.archive.object_tag()?;
                 Some(format!("{tag}/{}", file.member.path))
             }
-            InputPlace::File { .. } | InputPlace::Spool { .. } => None,
+            InputPlace::File { .. } | InputPlace::Spool { .. } | InputPlace::Memory(_) => None,
         }
     }
 
@@ -332,7 +353,7 @@ impl Input {
                 .e_tag
                 .clone()
                 .unwrap_or_else(|| object.meta.last_modified.to_rfc3339()),
-            InputPlace::Spool { .. } => self.content_hash(stop)?,
+            InputPlace::Spool { .. } | InputPlace::Memory(_) => self.content_hash(stop)?,
             InputPlace::Archived(file) => file.archive.pin(stop)?.version,
         };
         Ok(Pin {

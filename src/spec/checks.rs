@@ -68,6 +68,18 @@ impl ImportSpec {
             let skip = option("on_error").set_to("skip");
             fail!(Usage, [option("dead_letters"), " needs ", skip]);
         }
+        if self.dead_letters.is_some() && self.transaction_rows.is_some() {
+            fail!(
+                Usage,
+                [
+                    option("dead_letters"),
+                    " commit with all the rows, so leave out ",
+                    option("transaction_rows"),
+                    ", or use ",
+                    option("rejects")
+                ]
+            );
+        }
         if let Some(count) = self.connections
             && !(1..=MOST_CONNECTIONS).contains(&count)
         {

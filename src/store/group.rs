@@ -33,6 +33,25 @@ pub(crate) enum PendingRows {
     Changed(Changes),
 }
 
+impl PendingRows {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Whole(encoded) => encoded.rows(),
+            Self::Changed(changes) => changes.rows.num_rows(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Whole(Encoded::Bytes { body, .. }) => body.len(),
+            Self::Whole(Encoded::Refused { .. }) => 0,
+            Self::Whole(Encoded::Batch(rows)) | Self::Changed(Changes { rows, .. }) => {
+                rows.get_array_memory_size()
+            }
+        }
+    }
+}
+
 /// What a member's plan took a table's record of contents to say.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AssumedMark {

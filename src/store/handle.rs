@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::{Catalog, Store};
-use crate::error::{Error, Result, fail};
+use crate::{
+    error::{Error, Result, fail},
+    schema::TableName,
+};
 
 /// A store's line in the registry.
 pub(super) struct StoreKind {
@@ -95,6 +98,16 @@ impl StoreHandle {
     /// The store, if it is known without asking a server.
     pub fn connected(&self) -> Option<&Arc<dyn Store>> {
         self.store.get()
+    }
+
+    /// As [`Store::forget_expired`], for a table as a user or a report names it.
+    pub async fn forget_expired(&self, table: &str) -> Result<()> {
+        let store = self.connect().await?;
+        let asked = store
+            .capabilities()
+            .storable_table(&TableName::parse(table)?);
+        let name = store.catalog().await?.resolve(&asked).await?;
+        store.forget_expired(&name).await
     }
 
     pub async fn catalog(&self) -> Result<Box<dyn Catalog>> {

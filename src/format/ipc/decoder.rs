@@ -93,6 +93,50 @@ impl Decoder {
         })
     }
 
+    /// About how many bytes a message takes once it is decoded. One that is compressed or cannot be
+    /// read may take any number.
+    pub fn weight(header: &[u8], body: &[u8]) -> usize {
+        let Ok(message) = ipc::root_as_message(header) else {
+            return usize::MAX;
+        };
+        let dictionary = message.header_as_dictionary_batch();
+        let batch = message
+            .header_as_record_batch()
+            .or(dictionary.and_then(|values| values.data()));
+        let Some(batch) = batch else {
+            return body.len();
+        };
+        let mut bytes = body.len() as u64;
+        if batch.compression().is_some() {
+            for buffer in batch
+                .buffers()
+                .iter()
+                .flatten()
+                .filter(|buffer| buffer.length() != 0)
+            {
+                let claim = body
+                    .get(buffer.offset() as usize..)
+                    .and_then(<[u8]>::first_chunk);
+                let claim = claim.map_or(i64::MAX, |claim| i64::from_le_bytes(*claim));
+                bytes = bytes.saturating_add(claim.max(0).unsigned_abs());
+            }
+        }
+        // Nulls and runs take no bytes in a message.
+        let lengths = batch
+            .nodes()
+            .into_iter()
+            .flatten()
+            .map(|node| node.length());
+        let longest = lengths.fold(batch.length(), i64::max).unsigned_abs();
+        usize::try_from(bytes.max(longest)).unwrap_or(usize::MAX)
+    }
+
+    /// The bytes that stay in memory for as long as the stream.
+    pub fn dictionary_bytes(&self) -> u64 {
+        let size = |values: &ArrayRef| values.to_data().get_slice_memory_size().unwrap_or(0) as u64;
+        self.dictionaries.values().map(size).sum()
+    }
+
     fn read_batch(
         &self,
         batch: ipc::RecordBatch,
@@ -117,8 +161,7 @@ impl Decoder {
         let dictionaries = &mut self.dictionaries;
         ipc::reader::read_dictionary(body, dictionary, &self.schema, dictionaries, &version)
             .map_err(|cause| damaged(&self.name, cause))?;
-        let size = |values: &ArrayRef| values.to_data().get_slice_memory_size().unwrap_or(0) as u64;
-        let held = dictionaries.values().map(size).sum();
+        let held = self.dictionary_bytes();
         self.limits
             .check_inflated(&self.name, "its dictionaries", held)
     }

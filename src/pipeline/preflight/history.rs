@@ -107,7 +107,19 @@ impl Preflight {
                 dropped_any = true;
             }
         }
+        self.drop_unused_letters();
         Ok(dropped_any)
+    }
+
+    fn drop_unused_letters(&mut self) {
+        for index in (0..self.loads.len()).rev() {
+            let letters = &self.loads[index];
+            let is_used = self.loads.iter().any(|load| letters.holds_letters_of(load));
+            if letters.holds_letters && !is_used {
+                self.loads.remove(index);
+                self.profiles.remove(index);
+            }
+        }
     }
 
     /// True if less is left to load.
@@ -183,7 +195,8 @@ impl Preflight {
                 return Ok(false);
             }
             if !lacks_tables {
-                if self.loads.len() + self.queries.len() > 1 && self.loads[index].graph.is_none() {
+                let entries = self.loads.iter().filter(|load| !load.holds_letters).count();
+                if entries + self.queries.len() > 1 && self.loads[index].graph.is_none() {
                     self.notices.push(phrase!["the key {key:?} is committed for table {table}, so that entry stores nothing"]);
                 }
                 self.earlier_reports.push(used.receipt.report);

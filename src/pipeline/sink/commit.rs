@@ -8,21 +8,24 @@ use super::{Destination, Sink, no_transaction};
 use crate::{
     blocking,
     error::{Error, Result, error},
+    pipeline::Phase,
     spec::{Receipt, Report, Status},
     store::{Commit, OpenTransaction, Provenance, StoredTable, TableWrite, WritePlan},
+    waiting,
 };
 
 /// The user that this process runs as. Asking may go to a directory server, so it happens once.
-async fn process_user() -> Result<String> {
+pub(in crate::pipeline) async fn process_user() -> Result<&'static str> {
     static USER: OnceCell<String> = OnceCell::const_new();
     let ask = || blocking::run(|| Ok(whoami::username().unwrap_or_default()));
-    USER.get_or_try_init(ask).await.cloned()
+    Ok(USER.get_or_try_init(ask).await?)
 }
 
 impl Sink {
     /// With `resume_after`, more commits follow, and this one covers that many of the source's
     /// records.
     pub(super) async fn commit(&mut self, resume_after: Option<u64>) -> Result<Report> {
+        self.job.progress.enter(Phase::Committing);
         self.tally.flush_rejects().await?;
         let receipt = self.receipt(resume_after).await?;
         let commit = self.with_provenance(receipt).await?;
@@ -33,10 +36,14 @@ impl Sink {
         let started = Instant::now();
         // In a task of its own, and not raced against a stop: a commit cut short has no known
         // outcome.
-        let receipt = tokio::spawn(transaction.commit(commit, self.job.stop.clone())).await??;
+        let receipt = tokio::spawn(waiting::inherit(
+            transaction.commit(commit, self.job.stop.clone()),
+        ))
+        .await??;
         metrics::histogram!("weirgate_commit_seconds").record(started.elapsed());
         if let Some(records) = resume_after {
             self.committed_records = records;
+            self.job.progress.enter(Phase::Loading);
         }
         Ok(receipt.report)
     }
@@ -44,7 +51,7 @@ impl Sink {
     async fn receipt(&mut self, resume_after: Option<u64>) -> Result<Receipt> {
         let user = match self.job.options.caller.clone() {
             Some(caller) => caller,
-            None => process_user().await?,
+            None => process_user().await?.to_owned(),
         };
         let write_plan = self.write_plan().ok_or_else(no_transaction)?;
         Ok(Receipt {
@@ -68,7 +75,8 @@ impl Sink {
         for (index, (load, layouts)) in self.loads.iter().zip(&self.plan.layouts).enumerate() {
             let mut provenance = load.provenance(&self.job).await?;
             // A graph's second entry only repeats its first.
-            if load.graph.is_none() || first_of_graph == Some(index) {
+            let is_repeat = load.graph.is_some() && first_of_graph != Some(index);
+            if !is_repeat && !load.holds_letters {
                 receipt.modes.push(load.intent.writing.mode);
                 receipt.sources.extend_from_slice(&provenance.sources);
             }

@@ -17,12 +17,14 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::mpsc;
 
+pub(super) use self::commit::process_user;
 use super::{
     Imported, JobContext, Load,
     channel::{InferenceEnd, Message, receive},
     context::Stage,
     converted::ConvertedChunk,
     duplicates::SeenKeys,
+    letters::Letters,
     outcome::Delivery,
     plan::{Plan, Purpose},
     tally::Tally,
@@ -81,7 +83,8 @@ impl Sink {
         plan: Arc<Plan>,
         destination: Destination,
     ) -> Result<Self> {
-        let mut tally = Tally::new(&job, plan.clone(), &loads).await?;
+        let mut tally = Tally::new(job.id, job.options.spelling, plan.clone(), &loads);
+        tally.open_rejects(&loads).await?;
         let committed_records = plan
             .resumes
             .as_ref()
@@ -184,8 +187,32 @@ impl Sink {
             } else {
                 let writing = self.write_records(&mut chunk, records);
                 job.unless_stopped(Stage::Sink.waits(writing)).await?;
+                job.unless_stopped(self.write_letters(chunk.load)).await?;
             }
             self.records += count;
+        }
+        Ok(())
+    }
+
+    /// Writes the dead letters of the entry's bad rows since the last call.
+    async fn write_letters(&mut self, load: usize) -> Result<()> {
+        if self.tally.letters.is_empty() {
+            return Ok(());
+        }
+        let letters = Letters {
+            rows: std::mem::take(&mut self.tally.letters),
+            job: self.job.id,
+            key: self.loads[load].intent.writing.key.clone(),
+        };
+        let loads = self.loads.clone();
+        let plan = self.plan.clone();
+        let converting = self
+            .job
+            .pool
+            .start(move || letters.convert(&loads, load, &plan));
+        for mut chunk in converting.filled().await? {
+            let records = 0..chunk.fates.len();
+            self.write_records(&mut chunk, records).await?;
         }
         Ok(())
     }

@@ -52,9 +52,8 @@ impl Sink {
             let sent = self.send(chunk, &records).await;
             sent.map_err(|failure| failure.cause.with_store_kind())?;
         }
-        self.tally
-            .count(chunk, &records, &self.loads[chunk.load])
-            .await
+        self.tally.count(chunk, &records, &self.loads[chunk.load])?;
+        self.tally.flush_full_rejects().await
     }
 
     fn may_be_refused(&self, chunk: &ConvertedChunk) -> bool {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
 use super::{
+    append::Appender,
     encode,
     locks::{eviction, job_lock},
     pool::{ConnectionPool, Pooled},
@@ -19,8 +21,8 @@ use crate::{
     schema::{Column, LogicalType},
     spec::address::masked,
     store::{
-        Capabilities, Encoded, StoreHandle, StoreKind, StoredColumn,
-        sql::{AccessMode, Driver, IdentifiedBy, Session, SqlLevel, SqlStore},
+        Capabilities, Encoded, GroupMember, StoreHandle, StoreKind, StoredColumn,
+        sql::{AccessMode, AtOnce, Driver, IdentifiedBy, Session, SqlLevel, SqlStore},
     },
 };
 
@@ -35,10 +37,10 @@ pub(in crate::store) const KIND: StoreKind = StoreKind {
 pub(in crate::store) const SYSTEM_COLUMNS: &[&str] =
     &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
-/// Ends the sessions that work for a job.
 pub(in crate::store) struct Postgres {
     name: String,
     pool: Arc<ConnectionPool>,
+    appender: Arc<Appender>,
     /// Whether a statement that commits by itself would be answered before it is durable.
     pub(super) commits_lazily: OnceCell<bool>,
 }
@@ -50,6 +52,7 @@ impl Postgres {
         Ok(Self {
             name,
             pool,
+            appender: Arc::default(),
             commits_lazily: OnceCell::new(),
         })
     }
@@ -116,10 +119,18 @@ impl Driver for Postgres {
 
     async fn connect(&self, access: AccessMode) -> Result<Box<dyn Session>> {
         Ok(Box::new(
-            PostgresSession::open(&self.pool, access)
+            PostgresSession::open(&self.pool, &self.appender, access)
                 .await
                 .map_err(|cause| cause.within(&self.name))?,
         ))
+    }
+
+    async fn commit_at_once(
+        &self,
+        members: &mut [GroupMember],
+        stop: &CancellationToken,
+    ) -> Result<AtOnce> {
+        self.appender.commit(&self.pool, members, stop).await
     }
 
     async fn evict(&self, job: &str) -> Result<()> {

@@ -6,12 +6,15 @@
 pub(super) mod activity;
 pub(crate) mod address;
 mod annotate;
+mod append;
+mod arrays;
 mod autocommit;
 pub(super) mod catalog_queries;
 pub(super) mod common;
 mod connection;
 mod copy;
 pub(super) mod describe;
+mod direct;
 mod driver;
 pub(crate) mod encode;
 pub(super) mod errors;

@@ -60,7 +60,8 @@ impl ConnectionPool {
         }))
     }
 
-    async fn connect(&self) -> Result<PostgresConnection> {
+    /// A connection that the pool does not keep.
+    pub async fn connect(&self) -> Result<PostgresConnection> {
         let parse = || {
             let url = self.url.clone();
             blocking::run(move || Ok(Arc::new(Address::parse(&url, &variable)?)))

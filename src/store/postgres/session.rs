@@ -6,6 +6,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
 use super::{
+    append::Appender,
     common::{Notes, OnPostgres},
     connection::typed,
     copy::CopyWriter,
@@ -39,6 +40,7 @@ const RELATION_KIND: &str = "SELECT relkind::text FROM pg_class c JOIN pg_namesp
 pub(super) struct PostgresSession {
     pub(super) connection: Pooled,
     pub(super) pool: Arc<ConnectionPool>,
+    appender: Arc<Appender>,
     pub(super) access: AccessMode,
     /// The snapshot must not be taken anew: it has been read from, or the transaction writes.
     pub(super) is_held: bool,
@@ -68,11 +70,16 @@ enum CommitState {
 }
 
 impl PostgresSession {
-    pub async fn open(pool: &Arc<ConnectionPool>, access: AccessMode) -> Result<Self> {
+    pub async fn open(
+        pool: &Arc<ConnectionPool>,
+        appender: &Arc<Appender>,
+        access: AccessMode,
+    ) -> Result<Self> {
         let begin = settings::begin(access, "");
         let mut session = Self {
             connection: pool.begin(&begin).await?,
             pool: pool.clone(),
+            appender: appender.clone(),
             access,
             is_held: access == AccessMode::Write,
             allows_row_security: false,
@@ -372,6 +379,14 @@ impl Session for PostgresSession {
         } else {
             self.append(into, table, rows, statement, fresh).await
         }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.end_copy().await
+    }
+
+    async fn note_appendable(&mut self, table: &TableWrite) -> Result<()> {
+        self.appender.clone().note(self, table).await
     }
 
     async fn temporary_options(&mut self) -> Result<String> {

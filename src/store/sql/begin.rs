@@ -192,7 +192,7 @@ fn jobs(plan: &WritePlan) -> Vec<String> {
     jobs
 }
 
-fn lock_for(table: &TableWrite) -> Lock {
+pub(super) fn lock_for(table: &TableWrite) -> Lock {
     if !table.changes.is_empty() {
         Lock::Everyone
     } else if table.apply.clears() {

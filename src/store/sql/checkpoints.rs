@@ -69,11 +69,24 @@ impl SqlCatalog {
     /// Moves each part by compare-and-set. If an open transaction has moved one of the parts, this
     /// waits for its outcome.
     pub(super) async fn advance_checkpoint(&mut self, advance: &Advance) -> Result<()> {
-        let CheckpointName { table, source } = &advance.checkpoint;
+        let table = &advance.checkpoint.table;
         let table_exists = self.session.exists(table).await?;
         if !table_exists {
             self.forget_dropped_checkpoints(table).await?;
         }
+        match self.move_parts(advance, table_exists).await? {
+            Some(part) => Err(advance.overtaken(part)),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the first part that is not where its step begins.
+    pub(super) async fn move_parts(
+        &mut self,
+        advance: &Advance,
+        table_exists: bool,
+    ) -> Result<Option<i32>> {
+        let CheckpointName { table, source } = &advance.checkpoint;
         let checkpoints = self.own(CHECKPOINTS);
         let table = table.to_string();
         let filled = u8::from(table_exists);
@@ -96,10 +109,10 @@ impl SqlCatalog {
                 }
             };
             if moved != 1 {
-                return Err(advance.overtaken(*part));
+                return Ok(Some(*part));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Notes that this batch's receipt expires, and deletes the receipts that have expired.

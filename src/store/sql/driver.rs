@@ -2,12 +2,13 @@
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
 
-use super::session::Session;
+use super::{expiry::ExpiryNote, session::Session};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     schema::Column,
-    store::{Capabilities, Encoded, StoredColumn},
+    store::{Capabilities, Encoded, GroupMember, StoredColumn},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,17 @@ pub(in crate::store) enum IdentifiedBy<'a> {
     Address,
     File(&'a str),
     PostgresServer,
+}
+
+/// What became of a group that a driver tried to commit in one statement.
+pub(in crate::store) enum AtOnce {
+    Committed,
+    NotStored,
+    /// The statement may yet commit, unless `bar`, which it inserts, is stored first.
+    Unanswered {
+        cause: Error,
+        bar: ExpiryNote,
+    },
 }
 
 #[async_trait]
@@ -40,6 +52,15 @@ pub(in crate::store) trait Driver: Send + Sync + 'static {
 
     /// A session within a transaction. A session that writes has the ledger's tables.
     async fn connect(&self, access: AccessMode) -> Result<Box<dyn Session>>;
+
+    /// Commits a group with no transaction of several statements, where the driver has such a way.
+    async fn commit_at_once(
+        &self,
+        _members: &mut [GroupMember],
+        _stop: &CancellationToken,
+    ) -> Result<AtOnce> {
+        Ok(AtOnce::NotStored)
+    }
 
     /// Ends the sessions that [`Session::work_for`] this job, and waits until they are gone.
     async fn evict(&self, _job: &str) -> Result<()> {

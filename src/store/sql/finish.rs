@@ -68,6 +68,7 @@ impl SqlCatalog {
             }
         }
         self.add_receipt(&receipt).await?;
+        self.note_expiry(&[&receipt]).await?;
         Ok(receipt)
     }
 

@@ -17,13 +17,13 @@ pub(in crate::store) const RECEIPTS: &str = "_weirgate_receipts";
 pub(in crate::store) const BY_TIME: &str = "_weirgate_receipts_by_time";
 pub(super) const CHECKPOINTS: &str = "_weirgate_offsets";
 /// The receipts that expire.
-pub(super) const BATCHES: &str = "_weirgate_batches";
-pub(super) const KEYS: &str = "_weirgate_keys";
+pub(in crate::store) const BATCHES: &str = "_weirgate_batches";
+pub(in crate::store) const KEYS: &str = "_weirgate_keys";
 pub(super) const TABLES: &str = "_weirgate_tables";
-pub(super) const CONTENTS: &str = "_weirgate_contents";
+pub(in crate::store) const CONTENTS: &str = "_weirgate_contents";
 pub(super) const MIGRATIONS: &str = "_weirgate_migrations";
 
-pub(super) fn qualified(schema: Option<&str>, name: &str) -> String {
+pub(in crate::store) fn qualified(schema: Option<&str>, name: &str) -> String {
     ddl::table(&TableName {
         catalog: None,
         schema: schema.map(String::from),

@@ -15,8 +15,11 @@ mod checkpoints;
 pub(super) mod ddl;
 pub(super) mod dml;
 mod driver;
+mod expiry;
 mod finish;
 mod graph;
+mod group;
+mod group_records;
 mod keys;
 pub(super) mod ledger;
 mod queries;
@@ -28,7 +31,9 @@ mod transaction;
 
 pub(crate) use self::session::{TextRow, text_at};
 pub(super) use self::{
-    driver::{AccessMode, Driver, IdentifiedBy},
+    driver::{AccessMode, AtOnce, Driver, IdentifiedBy},
+    expiry::ExpiryNote,
+    group_records::{GroupRecords, KeyRow},
     session::{DependentView, Identity, Lock, Session},
     statement::{BatchLayout, RowStatement},
     store::{SqlLevel, SqlStore},

@@ -166,6 +166,17 @@ pub(in crate::store) trait Session: Send {
         fresh: bool,
     ) -> Result<()>;
 
+    /// Waits until the store has accepted all rows that were written.
+    async fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Hears that a group has found the table, under its lock, as this write expects. It serves
+    /// [`Driver::commit_at_once`](super::Driver::commit_at_once).
+    async fn note_appendable(&mut self, _table: &TableWrite) -> Result<()> {
+        Ok(())
+    }
+
     /// As [`KeyLookups::find`](crate::store::KeyLookups::find).
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>>;
 

@@ -1,21 +1,31 @@
 //! A [`Store`] for any [`Driver`].
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use chrono::Utc;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     catalog::SqlCatalog,
-    driver::{AccessMode, Driver, IdentifiedBy},
+    driver::{AccessMode, AtOnce, Driver, IdentifiedBy},
+    expiry::ExpiryNote,
+    group,
     transaction::SqlTransaction,
 };
 use crate::{
-    error::Result,
-    schema::Column,
+    error::{ErrorKind, Result},
+    schema::{Column, TableName},
     store::{
-        Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, Position, Store,
-        StoredColumn, Transaction, WritePlan, identity, migrations::Migration,
+        Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember,
+        GroupOutcome, Position, Store, StoredColumn, Transaction, WritePlan, identity,
+        migrations::Migration, settled,
     },
 };
 
@@ -44,57 +54,124 @@ impl SqlLevel {
     }
 }
 
-pub(in crate::store) struct SqlStore(Arc<dyn Driver>);
+/// One look finds the expired keys of all tables, so it is not repeated sooner than this.
+const EXPIRY_PERIOD: Duration = Duration::from_secs(1);
+
+pub(in crate::store) struct SqlStore {
+    driver: Arc<dyn Driver>,
+    /// When expired keys were last looked for. It is locked while they are removed.
+    last_expiry: Mutex<Option<Instant>>,
+}
 
 impl SqlStore {
     pub fn new(driver: impl Driver) -> Self {
-        Self(Arc::new(driver))
+        Self {
+            driver: Arc::new(driver),
+            last_expiry: Mutex::default(),
+        }
+    }
+
+    /// Whether the job of a statement that was not answered has committed. The statement may still
+    /// be on its way, so it is barred first.
+    async fn has_committed(&self, job: &str, bar: &ExpiryNote) -> Result<bool> {
+        let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
+        let outcome = async {
+            catalog.add_expiry_note(bar).await?;
+            let receipts = catalog.latest_receipts(Some(job), 1).await?;
+            catalog.session.commit().await?;
+            Ok(!receipts.is_empty())
+        };
+        let outcome = outcome.await;
+        catalog.session.close().await;
+        outcome
     }
 }
 
 #[async_trait]
 impl Store for SqlStore {
     fn name(&self) -> &str {
-        self.0.name()
+        self.driver.name()
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.0.capabilities()
+        self.driver.capabilities()
     }
 
     fn column_for(&self, column: &Column) -> StoredColumn {
         StoredColumn {
             not_null: column.required,
             inferred: !column.declared,
-            ..self.0.column_for(column)
+            ..self.driver.column_for(column)
         }
     }
 
     fn encode(&self, columns: &[StoredColumn], batch: &RecordBatch) -> Result<Encoded> {
-        self.0.encode(columns, batch)
+        self.driver.encode(columns, batch)
     }
 
     async fn catalog(&self) -> Result<Box<dyn Catalog>> {
         Ok(Box::new(
-            SqlCatalog::open(&*self.0, AccessMode::Read).await?,
+            SqlCatalog::open(&*self.driver, AccessMode::Read).await?,
         ))
     }
 
     async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>> {
-        Ok(SqlTransaction::begin(self.0.clone(), plan)
+        Ok(SqlTransaction::begin(self.driver.clone(), plan)
             .await?
             .map(|transaction| Box::new(transaction) as _))
     }
 
+    async fn commit_group(
+        &self,
+        members: &mut [GroupMember],
+        stop: &CancellationToken,
+    ) -> Result<GroupOutcome> {
+        match self.driver.commit_at_once(members, stop).await? {
+            AtOnce::Committed => return Ok(GroupOutcome::Committed),
+            AtOnce::NotStored => {}
+            AtOnce::Unanswered { cause, bar } => {
+                let job = members[0].job();
+                match settled(Err(cause), job, || self.has_committed(job, &bar)).await {
+                    Ok(()) => return Ok(GroupOutcome::Committed),
+                    // Nothing was stored, and the store answers again.
+                    Err(cause) if cause.kind() == ErrorKind::StoreUnavailable => {}
+                    Err(cause) => return Err(cause),
+                }
+            }
+        }
+        group::commit(&self.driver, members, stop).await
+    }
+
+    async fn forget_expired(&self, _: &TableName) -> Result<()> {
+        let mut last = self.last_expiry.lock().await;
+        if last.is_some_and(|last| last.elapsed() < EXPIRY_PERIOD) {
+            return Ok(());
+        }
+        let now = Utc::now();
+        loop {
+            let mut reader = SqlCatalog::open(&*self.driver, AccessMode::Read).await?;
+            let notes = reader.due_notes(now).await?;
+            reader.session.close().await;
+            if notes.is_empty() {
+                *last = Some(Instant::now());
+                return Ok(());
+            }
+            let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
+            catalog.forget(&notes, now).await?;
+            catalog.session.commit().await?;
+            catalog.session.close().await;
+        }
+    }
+
     async fn migrate(&self, migration: &Migration) -> Result<bool> {
-        let mut catalog = SqlCatalog::open(&*self.0, AccessMode::Write).await?;
+        let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
         let applied = catalog.apply_migration(migration).await;
         catalog.session.close().await;
         applied
     }
 
     async fn evict(&self, job: &str) -> Result<()> {
-        self.0.evict(job).await
+        self.driver.evict(job).await
     }
 
     fn checkpoints(&self) -> Option<&dyn Checkpoints> {
@@ -102,7 +179,7 @@ impl Store for SqlStore {
     }
 
     async fn identity(&self) -> Result<String> {
-        match self.0.identified_by() {
+        match self.driver.identified_by() {
             IdentifiedBy::Address => Ok(identity::after_scheme(self.name()).to_owned()),
             IdentifiedBy::File(path) => identity::of_place(path).await,
             IdentifiedBy::PostgresServer => {
@@ -119,7 +196,7 @@ impl Checkpoints for SqlStore {
         checkpoint: &CheckpointName,
         _: &[i32],
     ) -> Result<BTreeMap<i32, Position>> {
-        let mut catalog = SqlCatalog::open(&*self.0, AccessMode::Read).await?;
+        let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Read).await?;
         catalog.session.check_durable(&checkpoint.table).await?;
         catalog.stored_positions(checkpoint).await
     }

@@ -21,8 +21,8 @@ use crate::{
     schema::TableName,
     spec::Receipt,
     store::{
-        Catalog, Changes, Commit, Encoded, Graphs, KeyLookups, Merges, Probe, Savepoints, Tables,
-        Transaction, WritePlan, graph::GraphWriter, settled, unless_stalled,
+        Catalog, Changes, Commit, Encoded, Graphs, KeyLookups, Merges, Probe, Savepoints,
+        TableWrite, Tables, Transaction, WritePlan, graph::GraphWriter, settled, unless_stalled,
     },
 };
 
@@ -32,8 +32,8 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct SqlTransaction {
     driver: Arc<dyn Driver>,
-    catalog: SqlCatalog,
-    plan: Arc<WritePlan>,
+    pub catalog: SqlCatalog,
+    pub plan: Arc<WritePlan>,
     /// One for each of the plan's tables.
     destinations: Vec<RowDestination>,
 }
@@ -50,6 +50,21 @@ impl SqlTransaction {
         match Self::commit_changes(driver.clone(), &plan).await? {
             Some(rest) => Self::open(driver, Arc::new(rest)).await,
             None => Ok(None),
+        }
+    }
+
+    /// For a caller that takes the locks itself, and changes no table's definition.
+    pub fn over(driver: Arc<dyn Driver>, catalog: SqlCatalog, plan: Arc<WritePlan>) -> Self {
+        let in_place = |table: &TableWrite| RowDestination {
+            name: table.name.clone(),
+            is_unlogged: false,
+            late_changes: Vec::new(),
+        };
+        Self {
+            driver,
+            catalog,
+            destinations: plan.tables.iter().map(in_place).collect(),
+            plan,
         }
     }
 
@@ -119,6 +134,30 @@ impl SqlTransaction {
             .session
             .write(into, write, rows, statement, fresh)
             .await
+    }
+
+    /// Commits a transaction that has written `receipt`, by which a lost reply is settled.
+    pub async fn commit_durably(
+        mut self,
+        receipt: &Receipt,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let cancelled = || {
+            Err(error!(
+                Cancelled,
+                "the import was cancelled while it waited for its commit"
+            ))
+        };
+        let answer = unless_stalled(stop, self.catalog.session.commit()).await;
+        let committed = answer.unwrap_or_else(cancelled);
+        let closing = self.catalog.session.close();
+        if committed.is_ok() && !stop.is_cancelled() {
+            closing.await;
+        } else {
+            tokio::time::timeout(CLOSING_TIME, closing).await.ok();
+        }
+        let has_receipt = || Self::has_receipt(&*self.driver, receipt);
+        settled(committed, &receipt.report.job, has_receipt).await
     }
 
     /// Whether a commit whose reply was lost went through. This tries to insert the receipt, since
@@ -242,27 +281,15 @@ impl Transaction for SqlTransaction {
     ) -> Result<Receipt> {
         let finishing = self.catalog.finish(&self.plan, &self.destinations, commit);
         let finished = unless_stalled(&stop, finishing).await;
-        let finished = finished.unwrap_or_else(|| Err(Error::cancelled()));
-        let mut committed = Ok(());
-        if finished.is_ok() {
-            let cancelled = || {
-                Err(error!(
-                    Cancelled,
-                    "the import was cancelled while it waited for its commit"
-                ))
-            };
-            let answer = unless_stalled(&stop, self.catalog.session.commit()).await;
-            committed = answer.unwrap_or_else(cancelled);
-        }
-        let closing = self.catalog.session.close();
-        if committed.is_ok() && !stop.is_cancelled() {
-            closing.await;
-        } else {
-            tokio::time::timeout(CLOSING_TIME, closing).await.ok();
-        }
-        let receipt = finished.map_err(Error::with_store_kind)?;
-        let has_receipt = || Self::has_receipt(&*self.driver, &receipt);
-        match settled(committed, &receipt.report.job, has_receipt).await {
+        let receipt = match finished.unwrap_or_else(|| Err(Error::cancelled())) {
+            Ok(receipt) => receipt,
+            Err(cause) => {
+                let closing = self.catalog.session.close();
+                tokio::time::timeout(CLOSING_TIME, closing).await.ok();
+                return Err(cause.with_store_kind());
+            }
+        };
+        match self.commit_durably(&receipt, &stop).await {
             Ok(()) => Ok(receipt),
             Err(cause) if cause.kind() == ErrorKind::BadRow => Err(cause.with_store_kind().noting(
                 "a deferred constraint fails only at the commit, when no line can be named or skipped; \
