@@ -4,7 +4,11 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 
 use super::{record::CommitRecord, task::TableTask};
-use crate::{error::Result, phrase::Phrase, store::Store};
+use crate::{
+    error::Result,
+    phrase::Phrase,
+    store::{GroupMember, GroupOutcome, Store},
+};
 
 /// Rows on their way into one table. Dropping the load clears them away, as far as that can be
 /// done without waiting.
@@ -17,6 +21,9 @@ pub(crate) trait TableLoad: Send {
 
     /// Fails with [`TableTask::overtaken`] if the task has become stale.
     async fn commit(&mut self, record: CommitRecord) -> Result<()>;
+
+    /// Commits a group's rows in place of [`Self::commit`]. The members are dated.
+    async fn commit_group(&mut self, members: &[GroupMember]) -> Result<GroupOutcome>;
 
     /// Removes what was not committed.
     async fn clear_away(self: Box<Self>);

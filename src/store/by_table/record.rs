@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Result, error, fail, newer_format},
     spec::Receipt,
-    store::{Claim, KeyUse, Provenance, migrations::Applied},
+    store::{Claim, GroupMember, KeyUse, Provenance, migrations::Applied},
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -58,6 +59,17 @@ impl CommitRecord {
         }
     }
 
+    /// A group leaves the table's comment as it is.
+    pub fn of_member(member: &GroupMember) -> Self {
+        let from = member.plan.tables.first();
+        let from = from.and_then(|table| member.commit.provenance.get(&table.name));
+        let from = from.cloned().unwrap_or_default();
+        Self {
+            comment: None,
+            ..Self::of_import(&member.commit.receipt, member.plan.claims.first(), from)
+        }
+    }
+
     pub(super) fn of_migration(applied: Applied) -> Self {
         Self {
             version: FORMAT_VERSION,
@@ -76,6 +88,10 @@ impl CommitRecord {
                 "one of weirgate's own records in the store cannot be read ({cause})"
             )
         })
+    }
+
+    pub fn expires_at(&self) -> Option<DateTime<Utc>> {
+        self.receipt.as_ref()?.expires_at
     }
 
     pub fn into_key_use(self) -> Option<KeyUse> {

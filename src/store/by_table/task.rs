@@ -12,11 +12,24 @@ pub(crate) struct TableTask {
     pub plan: Arc<WritePlan>,
     /// The table's position in the plan.
     position: usize,
+    /// The rows are a group's, and the keys and checkpoints are in its members' plans.
+    pub is_group: bool,
 }
 
 impl TableTask {
     pub(super) fn new(plan: Arc<WritePlan>, position: usize) -> Self {
-        Self { plan, position }
+        Self {
+            plan,
+            position,
+            is_group: false,
+        }
+    }
+
+    pub(super) fn of_group(plan: Arc<WritePlan>) -> Self {
+        Self {
+            is_group: true,
+            ..Self::new(plan, 0)
+        }
     }
 
     pub fn table(&self) -> &TableWrite {

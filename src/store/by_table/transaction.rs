@@ -76,6 +76,10 @@ impl TableByTable {
             receipt.report.notices.extend(notices);
         }
         receipt.committed_at = Utc::now();
+        if let Some(OpenLoad { task, .. }) = self.loads.first() {
+            let now = receipt.committed_at;
+            task.plan.date(&mut receipt, now);
+        }
         for (committed, OpenLoad { task, load }) in self.loads.iter_mut().enumerate() {
             let from = provenance
                 .get(&task.table().name)

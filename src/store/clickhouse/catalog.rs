@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 use super::{
     client::{ClickHouseClient, is_refusal},
-    ledger::{RECEIPTS, TableLedger, parsed_record},
+    ledger::{RECEIPTS, TableLedger, is_live_receipt, parsed_record},
     quoting::{is_table, literal, table},
     read, statements,
     types::{self, YearRange},
@@ -112,7 +112,7 @@ impl ClickHouseCatalog {
 
 fn latest_records_query(receipts: &TableName, condition: &str, limit: usize) -> String {
     let from = table(receipts);
-    let wanted = format!("turn > 0 AND {condition}");
+    let wanted = format!("{} AND {condition}", is_live_receipt());
     // The times are chosen first, so that the older records are neither read nor sorted.
     let times = format!(
         "SELECT at FROM {from} WHERE {wanted} ORDER BY at DESC LIMIT 1 BY at LIMIT {limit}"

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{
     catalog::ClickHouseCatalog,
-    ledger::{CommitTurn, PublishStep, StageMark, TableLedger, TurnIntent},
+    ledger::{CommitTurn, StageMark, TableLedger},
     quoting::{is_table, literal, table},
+    rows::{PublishStep, RecordColumns, TurnIntent},
     staging::StagingTable,
     statements,
     turn::{Finisher, TurnOutcome, refused_earlier},
@@ -16,7 +17,11 @@ use crate::{
     retry::Backoff,
     schema::TableName,
     spec::Receipt,
-    store::{TableWrite, by_table::CommitRecord},
+    store::{
+        GroupMember, GroupOutcome, TableWrite,
+        by_table::{self, CommitRecord},
+        group::is_group_stale,
+    },
 };
 
 /// Each lost turn is another writer's commit, so even a crowd gets through well within this.
@@ -32,22 +37,33 @@ pub(super) async fn commit(
     let intent = staging
         .unless_dropped(prepare(staging, record, rows))
         .await?;
-    let stage = &staging.name.name;
-    staging
-        .ledger()
-        .write_intent(stage, record, &intent)
-        .await?;
-    if let TurnOutcome::Withdrawn(cause) = compete(staging).await? {
-        // Whoever withdrew the turn may have failed to drop the staging table.
-        staging.may_drop = true;
-        return Err(not_published(cause, &staging.task.table().name, &intent));
-    }
+    let columns = RecordColumns::of(record, staging.client.database());
+    compete(staging, &columns, &intent, &[]).await?;
     let receipt = record.receipt.as_ref();
     let is_last_part = receipt.is_none_or(|receipt| receipt.resume_after.is_none());
     if is_last_part {
         staging.drop_rivals().await;
     }
     Ok(())
+}
+
+pub(super) async fn commit_group(
+    staging: &mut StagingTable,
+    members: &[GroupMember],
+    rows: usize,
+) -> Result<GroupOutcome> {
+    let uuid = uuid_of(staging).await?;
+    let database = staging.client.database();
+    let columns = |member| RecordColumns::of(&CommitRecord::of_member(member), database);
+    let intent = TurnIntent {
+        step: PublishStep::MoveGroup,
+        uuid,
+        statements: Vec::new(),
+        comment: None,
+        has_no_rows: rows == 0,
+        members: members.iter().map(columns).collect(),
+    };
+    compete(staging, &RecordColumns::of_group(), &intent, members).await
 }
 
 /// Makes the staging table ready to be published, and says how it will be.
@@ -84,6 +100,7 @@ async fn prepare(staging: &StagingTable, record: &CommitRecord, rows: usize) -> 
         statements,
         comment,
         has_no_rows: rows == 0,
+        members: Vec::new(),
     })
 }
 
@@ -134,27 +151,40 @@ async fn uuid_of(staging: &StagingTable) -> Result<String> {
     Ok(found.uuid)
 }
 
-/// Tries for the next turn until this import has had one, or has been overtaken.
-async fn compete(staging: &mut StagingTable) -> Result<TurnOutcome> {
+/// Writes the intent, and tries for the next turn until this load has had one, or has been
+/// overtaken. `members` is empty unless the load is a group's, and a lone load commits or fails.
+async fn compete(
+    staging: &mut StagingTable,
+    record: &RecordColumns,
+    intent: &TurnIntent,
+    members: &[GroupMember],
+) -> Result<GroupOutcome> {
     let stage = staging.name.name.clone();
+    staging
+        .ledger()
+        .write_intent(&stage, record, intent)
+        .await?;
     let mut backoff = Backoff::for_contention();
     for _ in 0..TRIES {
         let last = staging.ledger().settle().await?;
-        let mut catalog = ClickHouseCatalog::new(staging.client.clone());
-        if staging.task.is_stale(&mut catalog).await?
-            || staging.ledger().staging_table(&stage).await?.is_none()
-        {
-            return Err(staging.task.overtaken());
+        if let Some(outcome) = obstacle(staging, members).await? {
+            return Ok(outcome);
         }
         let turn = CommitTurn {
             number: last + 1,
             stage: stage.clone(),
         };
         staging.may_drop = false;
-        if let Some(outcome) = take(&staging.ledger(), &turn).await? {
-            return Ok(outcome);
-        }
+        let refusal = match take(&staging.ledger(), &turn).await? {
+            Some(TurnOutcome::Published) => return Ok(GroupOutcome::Committed),
+            Some(TurnOutcome::Withdrawn(cause)) => Some(cause),
+            None => None,
+        };
+        // Whoever withdrew the turn may have failed to drop the staging table.
         staging.may_drop = true;
+        if let Some(cause) = refusal {
+            return Err(not_published(cause, &staging.task.table().name, intent));
+        }
         backoff.pause().await;
     }
     let name = &staging.task.table().name;
@@ -162,6 +192,26 @@ async fn compete(staging: &mut StagingTable) -> Result<TurnOutcome> {
         Conflict,
         "other writers keep committing to table {name} first; run it again"
     )
+}
+
+/// Why a group cannot take the next turn, if it cannot. Fails if the task is stale.
+async fn obstacle(staging: &StagingTable, members: &[GroupMember]) -> Result<Option<GroupOutcome>> {
+    let ledger = staging.ledger();
+    let mut catalog = ClickHouseCatalog::new(staging.client.clone());
+    let is_stale = if staging.task.is_group {
+        is_group_stale(members, &mut catalog).await?
+    } else {
+        staging.task.is_stale(&mut catalog).await?
+    };
+    if is_stale || ledger.staging_table(&staging.name.name).await?.is_none() {
+        return Err(staging.task.overtaken());
+    }
+    let claimed = by_table::claimed_keys(members);
+    let keys = Vec::from_iter(claimed.iter().map(|(_, key)| *key));
+    let used = ledger.used_keys(&keys).await?;
+    let overtaken = claimed.iter().filter(|(_, key)| used.contains(*key));
+    let overtaken = Vec::from_iter(overtaken.map(|(position, _)| *position));
+    Ok((!overtaken.is_empty()).then_some(GroupOutcome::Overtaken(overtaken)))
 }
 
 /// None if another import got the turn. Once the turn may have been taken, only the server can say

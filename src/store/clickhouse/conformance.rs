@@ -7,7 +7,7 @@ suite!(
     []
 );
 
-fn address() -> String {
+pub(super) fn address() -> String {
     let mut address = url::Url::parse(&service("WEIRGATE_TEST_CLICKHOUSE")).unwrap();
     // The embedded engine's default database is not Atomic.
     address.set_path("conformance");

@@ -6,16 +6,17 @@
 //!
 //! The table of receipts has three kinds of rows. An intent has turn 0, and is written before its
 //! turn is taken. A receipt is a copy of an intent with the turn's number. A mark says how a
-//! staging table stands.
+//! staging table stands. A group has one intent, with no key, which holds its members' receipts.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use chrono::Utc;
+use serde_json::json;
 
 use super::{
     client::{ClickHouseClient, is_refusal},
     quoting::{database_of, literal, quoted, table},
+    rows::{LedgerRow, RecordColumns, TurnIntent, has_expired},
     statements::DURABLE,
 };
 use crate::{
@@ -32,33 +33,8 @@ const RECEIPT_COLUMNS: &str = "table_name String, stage String, turn UInt64, job
 const LIST_BYTES: usize = 128 << 10;
 /// The server's clock, in the unit of the column `at`.
 const NOW_MICROS: &str = "toUnixTimestamp64Micro(now64(6))";
-
-/// The one statement that publishes a staging table's rows.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum PublishStep {
-    /// For a new table.
-    Rename,
-    /// For an append.
-    Move,
-    /// For an overwrite.
-    Exchange,
-}
-
-/// What a turn is to do.
-#[derive(Serialize, Deserialize)]
-pub(super) struct TurnIntent {
-    pub step: PublishStep,
-    /// The staging table's id, which stays with its rows through a rename or an exchange.
-    pub uuid: String,
-    /// The statements that add columns before a move.
-    pub statements: Vec<String>,
-    /// The table's comment after a move.
-    pub comment: Option<String>,
-    /// With no rows, an empty staging table does not show that the move has happened.
-    #[serde(default)]
-    pub has_no_rows: bool,
-}
+/// In the name of a group's staging table, this stands in place of a key's hash.
+pub(super) const GROUP: &str = "group";
 
 /// How a staging table stands. A mark is a row whose `stage` is the table's name and one word.
 #[derive(Clone, Copy)]
@@ -104,6 +80,19 @@ pub(super) struct TableLedger<'a> {
 
 pub(super) fn parsed_record(text: &str) -> Result<CommitRecord> {
     CommitRecord::parse(serde_json::from_str(text).unwrap_or_default())
+}
+
+/// The texts as lists that each fit into a statement.
+fn lists(texts: &[&str]) -> Vec<String> {
+    let literals = Vec::from_iter(texts.iter().map(|text| literal(text)));
+    let longest = literals.iter().map(|text| text.len() + ", ".len()).max();
+    let chunks = literals.chunks((LIST_BYTES / longest.unwrap_or(1)).max(1));
+    chunks.map(|chunk| chunk.join(", ")).collect()
+}
+
+/// The condition for the receipts that still count.
+pub(super) fn is_live_receipt() -> String {
+    format!("turn > 0 AND NOT {}", has_expired(Utc::now()))
 }
 
 impl<'a> TableLedger<'a> {
@@ -214,7 +203,7 @@ impl<'a> TableLedger<'a> {
     }
 
     /// The `FROM` and `WHERE` of this table's rows among the receipts.
-    fn own_rows(&self) -> String {
+    pub fn own_rows(&self) -> String {
         let name = literal(&self.name.name);
         format!("FROM {} WHERE table_name = {name}", self.sibling(RECEIPTS))
     }
@@ -229,7 +218,7 @@ impl<'a> TableLedger<'a> {
         Ok(rows.into_flattened())
     }
 
-    async fn has_row(&self, condition: &str) -> Result<bool> {
+    pub async fn has_row(&self, condition: &str) -> Result<bool> {
         let found = self
             .select("stage", &format!("{condition} LIMIT 1"))
             .await?;
@@ -238,9 +227,27 @@ impl<'a> TableLedger<'a> {
 
     pub async fn latest_under_key(&self, key: &str) -> Result<Option<CommitRecord>> {
         let key = literal(key);
-        let rest = format!("import_key = {key} AND turn > 0 ORDER BY turn DESC LIMIT 1");
+        let is_live = is_live_receipt();
+        let rest = format!("import_key = {key} AND {is_live} ORDER BY turn DESC LIMIT 1");
         let latest = self.select("entry", &rest).await?.pop();
         latest.as_deref().map(parsed_record).transpose()
+    }
+
+    pub async fn used_keys(&self, keys: &[&str]) -> Result<HashSet<String>> {
+        let mut used = HashSet::new();
+        for list in lists(keys) {
+            let condition = format!("import_key IN ({list}) AND {}", is_live_receipt());
+            used.extend(self.select("import_key", &condition).await?);
+        }
+        Ok(used)
+    }
+
+    /// The condition for a staging table's intent and receipt. Those of a group have no key, and
+    /// saying so lets the server use its index.
+    fn is_of_stage(&self, stage: &str) -> String {
+        let is_group = stage.starts_with(&format!("{}{GROUP}_", self.staging_prefix()));
+        let key = if is_group { "import_key = '' AND " } else { "" };
+        format!("{key}stage = {}", literal(stage))
     }
 
     /// Whether a batch of this followed source has been committed.
@@ -254,15 +261,11 @@ impl<'a> TableLedger<'a> {
     /// Among the marks of `--once` since the table's rows were last replaced, the latest for each
     /// `wanted` value of `key`. `key` is an expression of `mark`.
     pub async fn latest_marks(&self, key: &str, wanted: Vec<&str>) -> Result<Vec<String>> {
-        let Some(longest) = wanted.iter().map(|text| text.len() + "'', ".len()).max() else {
-            return Ok(Vec::new());
-        };
         let cleared = format!("SELECT max(turn) {} AND replaces", self.own_rows());
         let rest = format!("turn > 0 AND turn >= ({cleared}) ORDER BY turn DESC LIMIT 1 BY {key}");
         let key_of_each = key.replace("mark", "each");
         let mut marks = Vec::new();
-        for wanted in wanted.chunks((LIST_BYTES / longest).max(1)) {
-            let list = Vec::from_iter(wanted.iter().map(|text| literal(text))).join(", ");
+        for list in lists(&wanted) {
             let found = format!(
                 "arrayJoin(arrayFilter(each -> {key_of_each} IN ({list}), contents)) AS mark"
             );
@@ -274,27 +277,22 @@ impl<'a> TableLedger<'a> {
     pub async fn write_intent(
         &self,
         stage: &str,
-        record: &CommitRecord,
+        record: &RecordColumns,
         intent: &TurnIntent,
     ) -> Result<()> {
-        let row = json!({
-            "table_name": self.name.name,
-            "stage": stage,
-            "turn": 0,
-            "job": record.receipt.as_ref().map_or("", |receipt| &receipt.report.job),
-            "import_key": record.key.as_deref().unwrap_or_default(),
-            "scope": record.migration.as_ref().map_or("", |_| self.client.database()),
-            "replaces": u8::from(intent.step != PublishStep::Move),
-            "contents": record.contents,
-            "at": chrono::Utc::now().timestamp_micros(),
-            "entry": json!(record).to_string(),
-            "intent": json!(intent).to_string(),
+        let row = json!(LedgerRow {
+            table_name: &self.name.name,
+            stage,
+            turn: 0,
+            replaces: u8::from(!intent.step.moves()),
+            intent: &json!(intent).to_string(),
+            record,
         });
-        self.insert(&row).await
+        self.insert(row.to_string()).await
     }
 
     pub async fn read_intent(&self, stage: &str) -> Result<TurnIntent> {
-        let rest = format!("stage = {} LIMIT 1", literal(stage));
+        let rest = format!("{} AND intent != '' LIMIT 1", self.is_of_stage(stage));
         let json = self.select("intent", &rest).await?.pop();
         match serde_json::from_str(&json.unwrap_or_default()) {
             Ok(intent) => Ok(intent),
@@ -305,21 +303,22 @@ impl<'a> TableLedger<'a> {
         }
     }
 
-    async fn insert(&self, row: &Value) -> Result<()> {
+    async fn insert(&self, rows: String) -> Result<()> {
         let receipts = self.sibling(RECEIPTS);
         let statement =
             format!("INSERT INTO {receipts} SETTINGS async_insert = 0 FORMAT JSONEachRow");
-        let insert = self.client.insert(&statement, row.to_string().into());
+        let insert = self.client.insert(&statement, rows.into());
         self.client.awaited().bound(insert).await
     }
 
     pub async fn mark(&self, stage: &str, mark: StageMark) -> Result<()> {
         let row = json!({ "table_name": self.name.name, "stage": mark.on(stage) });
-        self.insert(&row).await
+        self.insert(row.to_string()).await
     }
 
     pub async fn has_mark(&self, stage: &str, mark: StageMark) -> Result<bool> {
-        self.has_row(&format!("stage = {}", literal(&mark.on(stage))))
+        let mark = literal(&mark.on(stage));
+        self.has_row(&format!("import_key = '' AND stage = {mark}"))
             .await
     }
 
@@ -355,8 +354,30 @@ impl<'a> TableLedger<'a> {
         self.client.execute(&sql).await
     }
 
+    /// Writes the group's own receipt and its members', in one insert.
+    pub async fn write_group_receipts(
+        &self,
+        turn: &CommitTurn,
+        members: &[RecordColumns],
+    ) -> Result<()> {
+        let own = RecordColumns::of_group();
+        let line = |record| {
+            let row = json!(LedgerRow {
+                table_name: &self.name.name,
+                stage: &turn.stage,
+                turn: turn.number,
+                replaces: 0,
+                intent: "",
+                record,
+            });
+            format!("{row}\n")
+        };
+        let lines = String::from_iter(members.iter().chain([&own]).map(line));
+        self.insert(lines).await
+    }
+
     pub async fn has_receipt(&self, stage: &str) -> Result<bool> {
-        self.has_row(&format!("stage = {} AND turn > 0", literal(stage)))
+        self.has_row(&format!("{} AND turn > 0", self.is_of_stage(stage)))
             .await
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::{array::RecordBatch, datatypes::Schema, ipc::writer::StreamWriter};
+use arrow::{array::RecordBatch, datatypes::SchemaRef, ipc::writer::StreamWriter};
 use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,12 +15,16 @@ use super::{
 use crate::{
     error::{Result, fail},
     phrase::Phrase,
-    store::by_table::{CommitRecord, TableLoad, TableTask},
+    store::{
+        GroupMember, GroupOutcome,
+        by_table::{CommitRecord, TableLoad, TableTask},
+    },
 };
 
 /// An insert that is being filled. Each insert makes a part, so inserts are few and large.
 struct ArrowInsert {
     statement: String,
+    schema: SchemaRef,
     body: StreamWriter<Vec<u8>>,
 }
 
@@ -42,13 +46,14 @@ impl ClickHouseLoad {
         })
     }
 
-    async fn new_insert(staging: &StagingTable, schema: &Schema) -> Result<ArrowInsert> {
+    async fn new_insert(staging: &StagingTable, schema: &SchemaRef) -> Result<ArrowInsert> {
         let stage = table(&staging.name);
         let columns = schema.fields().iter().map(|field| quoted(field.name()));
         let columns = Vec::from_iter(columns).join(", ");
         let settings = staging.client.profile().await?.for_insert()?;
         Ok(ArrowInsert {
             statement: format!("INSERT INTO {stage} ({columns}){settings} FORMAT ArrowStream"),
+            schema: schema.clone(),
             body: StreamWriter::try_new(Vec::new(), schema)?,
         })
     }
@@ -64,7 +69,10 @@ impl ClickHouseLoad {
 
     async fn start_sending(&mut self) -> Result<()> {
         self.await_previous_insert().await?;
-        if let Some(ArrowInsert { statement, body }) = self.filling.take() {
+        if let Some(ArrowInsert {
+            statement, body, ..
+        }) = self.filling.take()
+        {
             let client = self.staging.client.clone();
             let body = body.into_inner()?;
             let sending = tokio::spawn(async move { client.insert(&statement, body).await });
@@ -77,6 +85,14 @@ impl ClickHouseLoad {
 #[async_trait]
 impl TableLoad for ClickHouseLoad {
     async fn write(&mut self, rows: RecordBatch) -> Result<()> {
+        // The members of a group may have different columns.
+        if self
+            .filling
+            .as_ref()
+            .is_some_and(|insert| insert.schema != *rows.schema_ref())
+        {
+            self.start_sending().await?;
+        }
         let insert = match self.filling.take() {
             Some(insert) => insert,
             None => Self::new_insert(&self.staging, rows.schema_ref()).await?,
@@ -112,6 +128,10 @@ impl TableLoad for ClickHouseLoad {
 
     async fn commit(&mut self, record: CommitRecord) -> Result<()> {
         commit::commit(&mut self.staging, &record, self.rows).await
+    }
+
+    async fn commit_group(&mut self, members: &[GroupMember]) -> Result<GroupOutcome> {
+        commit::commit_group(&mut self.staging, members, self.rows).await
     }
 
     async fn clear_away(mut self: Box<Self>) {

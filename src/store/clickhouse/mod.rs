@@ -7,11 +7,13 @@ mod address;
 mod catalog;
 mod client;
 mod commit;
+mod expiry;
 mod ledger;
 mod load;
 mod owner;
 mod quoting;
 mod read;
+mod rows;
 mod settings;
 mod speller;
 mod staging;
@@ -22,22 +24,30 @@ mod types;
 
 #[cfg(test)]
 mod conformance;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use catalog::ClickHouseCatalog;
+use chrono::Utc;
 use client::ClickHouseClient;
+use ledger::TableLedger;
 use load::ClickHouseLoad;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Capabilities, Catalog, CheckpointName, Encoded, Store, StoreHandle, StoreKind, StoredColumn,
-    Transaction, WritePlan,
-    by_table::{self, TableLoad, TableStore, TableTask},
+    Capabilities, Catalog, CheckpointName, Encoded, GroupMember, GroupOutcome, Store, StoreHandle,
+    StoreKind, StoredColumn, Transaction, WritePlan,
+    by_table::{self, SweepSchedule, TableLoad, TableStore, TableTask},
     migrations::Migration,
 };
-use crate::{error::Result, schema::Column};
+use crate::{
+    error::Result,
+    schema::{Column, TableName},
+};
 
 pub(super) const KIND: StoreKind = StoreKind {
     prefixes: &["clickhouse:"],
@@ -49,12 +59,16 @@ pub(super) const KIND: StoreKind = StoreKind {
 
 struct ClickHouse {
     client: Arc<ClickHouseClient>,
+    sweeps: SweepSchedule,
 }
 
 impl ClickHouse {
     fn new(address: &str) -> Result<Self> {
         let client = Arc::new(ClickHouseClient::new(address)?);
-        Ok(Self { client })
+        Ok(Self {
+            client,
+            sweeps: SweepSchedule::new(),
+        })
     }
 
     async fn clickhouse_catalog(&self) -> Result<ClickHouseCatalog> {
@@ -100,6 +114,26 @@ impl Store for ClickHouse {
     async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>> {
         let mut catalog = self.clickhouse_catalog().await?;
         by_table::begin(self, &mut catalog, plan).await
+    }
+
+    async fn commit_group(
+        &self,
+        members: &mut [GroupMember],
+        _: &CancellationToken,
+    ) -> Result<GroupOutcome> {
+        self.client.probe().await?;
+        by_table::commit_group(self, members).await
+    }
+
+    async fn forget_expired(&self, table: &TableName) -> Result<()> {
+        let database = table.schema.as_deref().unwrap_or(self.client.database());
+        let table = TableName::within(Some(&database.to_owned()), &table.name);
+        if !self.sweeps.take_turn(&table.to_string()) {
+            return Ok(());
+        }
+        TableLedger::new(&self.client, &table)
+            .delete_expired(Utc::now())
+            .await
     }
 
     async fn migrate(&self, migration: &Migration) -> Result<bool> {

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     client::{ClickHouseClient, is_refusal},
-    ledger::TableLedger,
+    ledger::{GROUP, TableLedger},
     owner::{self, OwnerState, StagingOwner},
     quoting::{database_of, literal, table},
     statements::{self, DURABLE},
@@ -143,6 +143,9 @@ impl Drop for StagingTable {
 /// The start of the names of all staging tables for one table and one key. Without a key, the job
 /// counts as one.
 fn key_prefix(ledger: &TableLedger, task: &TableTask) -> String {
+    if task.is_group {
+        return format!("{}{GROUP}_", ledger.staging_prefix());
+    }
     let key = task.claim().map_or(&task.plan.job, |claim| &claim.key);
     let hash = blake3::hash(key.as_bytes()).to_hex();
     format!("{}{}_", ledger.staging_prefix(), &hash[..16])

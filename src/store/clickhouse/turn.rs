@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::{
     client::is_refusal,
-    ledger::{CommitTurn, OwnTable, PublishStep, StageMark, TableLedger, TurnIntent},
+    ledger::{CommitTurn, OwnTable, StageMark, TableLedger},
     quoting::{is_table, literal, table},
+    rows::{PublishStep, TurnIntent},
 };
 use crate::{
     error::{Error, Result, error},
@@ -141,7 +142,10 @@ impl TableLedger<'_> {
                 return Ok(TurnOutcome::Withdrawn(cause));
             }
         }
-        self.write_receipt(turn).await?;
+        match intent.step {
+            PublishStep::MoveGroup => self.write_group_receipts(turn, &intent.members).await?,
+            _ => self.write_receipt(turn).await?,
+        }
         if let Some(comment) = &intent.comment {
             let sql = format!(
                 "ALTER TABLE {} MODIFY COMMENT {}",
@@ -222,7 +226,7 @@ impl TableLedger<'_> {
         let target = table(self.name);
         let sql = match intent.step {
             PublishStep::Rename => format!("RENAME TABLE {staged} TO {target}"),
-            PublishStep::Move => {
+            PublishStep::Move | PublishStep::MoveGroup => {
                 format!("ALTER TABLE {staged} MOVE PARTITION tuple() TO TABLE {target}")
             }
             PublishStep::Exchange => format!("EXCHANGE TABLES {staged} AND {target}"),
@@ -232,7 +236,7 @@ impl TableLedger<'_> {
 
     /// Whether an earlier try has published the rows of an append.
     async fn was_moved(&self, held: &OwnTable, intent: &TurnIntent) -> Result<bool> {
-        if intent.step != PublishStep::Move || intent.has_no_rows {
+        if !intent.step.moves() || intent.has_no_rows {
             return Ok(false);
         }
         let any_row = format!("SELECT '' FROM {} LIMIT 1", self.sibling(&held.name));

@@ -24,8 +24,9 @@ use crate::{
     error::{Result, fail},
     store::{
         Abilities, Batches, Capabilities, Catalog, Changes, CheckpointName, Checkpoints, Commit,
-        Encoded, KeyUse, Merges, Position, Selection, Store, StoreHandle, StoredColumn,
-        StoredTable, Tables, Transaction, WritePlan,
+        Encoded, GroupMember, GroupOutcome, KeyUse, Merges, PendingRows, Position, Selection,
+        Store, StoreHandle, StoredColumn, StoredTable, Tables, Transaction, WritePlan,
+        group::is_group_stale,
         migrations::{Applied, Migration},
         staleness::is_stale,
     },
@@ -74,42 +75,7 @@ fn column_for(column: &Column) -> StoredColumn {
 }
 
 impl MemoryStore {
-    fn snapshot(&self) -> Contents {
-        self.committed.lock().unwrap().clone()
-    }
-}
-
-#[async_trait]
-impl Store for MemoryStore {
-    fn name(&self) -> &str {
-        "memory:"
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            abilities: Abilities::NONE
-                .with_tables::<MemoryTransaction>()
-                .with_merges::<MemoryTransaction>(),
-            several_tables: true,
-            transactional_ddl: true,
-            atomic_receipt: true,
-            ..Capabilities::LEAST
-        }
-    }
-
-    fn column_for(&self, column: &Column) -> StoredColumn {
-        column_for(column)
-    }
-
-    fn encode(&self, _: &[StoredColumn], batch: &RecordBatch) -> Result<Encoded> {
-        Ok(Encoded::Batch(batch.clone()))
-    }
-
-    async fn catalog(&self) -> Result<Box<dyn Catalog>> {
-        Ok(Box::new(self.snapshot()))
-    }
-
-    async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>> {
+    async fn open(&self, plan: Arc<WritePlan>) -> Result<Option<Box<MemoryTransaction>>> {
         let write_lock = self.write_lock.clone().lock_owned().await;
         let mut contents = self.snapshot();
         for claim in &plan.claims {
@@ -148,6 +114,85 @@ impl Store for MemoryStore {
             committed: self.committed.clone(),
             _write_lock: write_lock,
         })))
+    }
+
+    fn snapshot(&self) -> Contents {
+        self.committed.lock().unwrap().clone()
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    fn name(&self) -> &str {
+        "memory:"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            abilities: Abilities::NONE
+                .with_tables::<MemoryTransaction>()
+                .with_merges::<MemoryTransaction>(),
+            several_tables: true,
+            transactional_ddl: true,
+            atomic_receipt: true,
+            ..Capabilities::LEAST
+        }
+    }
+
+    fn column_for(&self, column: &Column) -> StoredColumn {
+        column_for(column)
+    }
+
+    fn encode(&self, _: &[StoredColumn], batch: &RecordBatch) -> Result<Encoded> {
+        Ok(Encoded::Batch(batch.clone()))
+    }
+
+    async fn catalog(&self) -> Result<Box<dyn Catalog>> {
+        Ok(Box::new(self.snapshot()))
+    }
+
+    async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>> {
+        Ok(self.open(plan).await?.map(|open| open as _))
+    }
+
+    async fn commit_group(
+        &self,
+        members: &mut [GroupMember],
+        _: &CancellationToken,
+    ) -> Result<GroupOutcome> {
+        let _write_lock = self.write_lock.lock().await;
+        let mut contents = self.snapshot();
+        if is_group_stale(members, &mut contents).await? {
+            return Ok(GroupOutcome::Stale);
+        }
+        // Each member is a transaction of its own on a copy of the store.
+        let copy = Self::default();
+        *copy.committed.lock().unwrap() = contents;
+        let mut overtaken = Vec::new();
+        for (position, member) in members.iter_mut().enumerate() {
+            match copy.open(Arc::new(member.plan.clone())).await {
+                Ok(Some(transaction)) => transaction.run(member).await?,
+                Ok(None) | Err(_) => overtaken.push(position),
+            }
+        }
+        if !overtaken.is_empty() {
+            return Ok(GroupOutcome::Overtaken(overtaken));
+        }
+        *self.committed.lock().unwrap() = copy.snapshot();
+        Ok(GroupOutcome::Committed)
+    }
+
+    async fn forget_expired(&self, _: &TableName) -> Result<()> {
+        let _write_lock = self.write_lock.lock().await;
+        let lives = |receipt: &Receipt| {
+            receipt
+                .expires_at
+                .is_none_or(|end| end > chrono::Utc::now())
+        };
+        let mut contents = self.committed.lock().unwrap();
+        contents.keys.retain(|_, used| lives(&used.receipt));
+        contents.receipts.retain(lives);
+        Ok(())
     }
 
     async fn migrate(&self, _: &Migration) -> Result<bool> {
@@ -278,6 +323,20 @@ impl Catalog for Contents {
     }
 }
 
+impl MemoryTransaction {
+    async fn run(mut self: Box<Self>, member: &mut GroupMember) -> Result<()> {
+        for write in &member.writes {
+            match write.rows.clone() {
+                PendingRows::Whole(rows) => self.write(write.table, rows).await?,
+                PendingRows::Changed(changes) => self.change(write.table, changes).await?,
+            }
+        }
+        let commit = member.commit.clone();
+        member.commit.receipt = self.commit(commit, CancellationToken::new()).await?;
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Tables for MemoryTransaction {
     async fn write(&mut self, table: usize, rows: Encoded) -> Result<()> {
@@ -340,7 +399,7 @@ impl Transaction for MemoryTransaction {
             mut receipt,
             provenance,
         } = commit;
-        receipt.committed_at = chrono::Utc::now();
+        self.plan.date(&mut receipt, chrono::Utc::now());
         for claim in &self.plan.claims {
             let fingerprint = provenance
                 .get(&claim.table)

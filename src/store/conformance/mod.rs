@@ -1,11 +1,12 @@
 //! What every store must do. A store runs these checks with one call of [`suite!`].
 //!
-//! `imports` drives a store through the engine, and `transactions`, `changes` and `checkpoints`
-//! through its traits.
+//! `imports` drives a store through the engine, and `transactions`, `groups`, `changes` and
+//! `checkpoints` through its traits.
 
 pub(crate) mod changes;
 pub(crate) mod checkpoints;
 mod fixture;
+pub(crate) mod groups;
 pub(crate) mod imports;
 mod memory;
 
@@ -50,6 +51,16 @@ macro_rules! suite {
             rows_show_only_after_the_commit,
             a_plan_for_a_table_that_has_changed_is_stale,
             a_key_that_is_held_is_not_committed_again);
+        $crate::store::conformance::suite!(@checks $attribute $fixture, groups:
+            members_commit_together_with_their_own_receipts_and_keys,
+            members_may_have_different_columns,
+            a_used_key_names_its_member_and_nothing_is_stored,
+            of_two_racing_groups_with_one_key_one_commits,
+            a_group_for_a_table_that_has_changed_is_stale,
+            a_group_that_assumes_a_wrong_mark_is_stale,
+            a_refused_row_leaves_nothing_of_its_group,
+            only_what_has_expired_is_forgotten,
+            a_lone_import_keeps_its_key_as_long_as_it_says);
         $($crate::store::conformance::suite!(@group $group $attribute $fixture);)*
     };
     (@group changes $attribute:tt $fixture:expr) => {
@@ -58,6 +69,7 @@ macro_rules! suite {
             changes_to_one_key_apply_in_order,
             an_absent_value_stays_and_a_null_replaces,
             an_abort_undoes_deletes);
+        $crate::store::conformance::suite!(@checks $attribute $fixture, groups: members_merge_in_their_order);
     };
     (@group savepoints $attribute:tt $fixture:expr) => {
         $crate::store::conformance::suite!(@checks $attribute $fixture, imports: a_refused_row_does_not_hold_its_key);
@@ -70,6 +82,7 @@ macro_rules! suite {
             of_two_racing_steps_one_commits,
             parts_and_sources_move_apart,
             a_position_comes_back_as_it_was_given);
+        $crate::store::conformance::suite!(@checks $attribute $fixture, groups: each_member_moves_its_own_checkpoint);
     };
     (@checks $attribute:tt $fixture:expr, $module:ident: $($check:ident),+) => {
         $($crate::store::conformance::suite!(@test $attribute $check {

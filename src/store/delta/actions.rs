@@ -8,7 +8,12 @@ use deltalake_core::kernel::{Action, Add};
 use serde_json::{Value, json};
 
 use super::{
-    ledger::{self, CLEARED, CREATED, LASTING, MIGRATION, RECORD, TxnVersions, application},
+    key_index::KeyIndex,
+    known::TxnVersions,
+    ledger::{
+        self, CLEARED, CREATED, GROUP_RECORDS, KEY_INDEX, KEY_INDEX_UNTIL, LASTING, MIGRATION,
+        RECORD, application,
+    },
     protocol::{CLUSTERING, FeatureUsage, TableProtocol},
     table::TableVersion,
     types,
@@ -19,24 +24,33 @@ use crate::{
     phrase::option,
     schema::Change,
     store::{
+        Advance,
         by_table::{CommitRecord, TableTask},
         loaded::LoadedFile,
+        migrations::Applied,
     },
 };
 
 /// What a load commits. Its methods take the table as it is before, or none for a new table.
 pub(super) struct NewVersion {
     pub task: TableTask,
-    pub record: CommitRecord,
+    /// One, or one for each member of a group.
+    pub records: Vec<CommitRecord>,
+    pub advances: Vec<Arc<Advance>>,
     pub added: Vec<Add>,
 }
 
 impl NewVersion {
-    /// One action a line.
+    fn migration(&self) -> Option<&Applied> {
+        self.records.first()?.migration.as_ref()
+    }
+
+    /// One action a line. `keys` is the index that has this version's keys that expire.
     pub async fn log_entry(
         self: Arc<Self>,
         table: Option<Arc<TableVersion>>,
         version: u64,
+        keys: Option<&KeyIndex>,
     ) -> Result<Bytes> {
         let before = table.as_deref();
         let mut actions = vec![json!({ "commitInfo": self.commit_info(before).await? })];
@@ -50,12 +64,18 @@ impl NewVersion {
         for (application, version) in self.transactions(before, version).await? {
             actions.push(ledger::action(&application, version));
         }
+        if let Some(keys) = keys {
+            actions.extend(keys.id().map(|id| ledger::action(KEY_INDEX, id)));
+            actions.push(ledger::action(KEY_INDEX_UNTIL, keys.until()));
+        }
+        let replaced = match before {
+            Some(before) if self.task.replaces() => Some(before.state().await?.clone()),
+            _ => None,
+        };
         // A table may have very many files.
         blocking::run(move || {
-            if let Some(table) = table
-                && self.task.replaces()
-            {
-                actions.extend(table.removals()?);
+            if let Some((table, state)) = table.zip(replaced) {
+                actions.extend(table.removals(&state)?);
             }
             actions.extend(
                 self.added
@@ -71,7 +91,7 @@ impl NewVersion {
     async fn commit_info(&self, table: Option<&TableVersion>) -> Result<Value> {
         let now = Utc::now().timestamp_millis();
         let replaces = self.task.replaces();
-        let operation = match self.record.migration {
+        let operation = match self.migration() {
             Some(_) => "UPDATE SCHEMA",
             None => "WRITE",
         };
@@ -86,12 +106,15 @@ impl NewVersion {
             "isBlindAppend": !replaces,
             "engineInfo": concat!("weirgate/", env!("CARGO_PKG_VERSION")),
             "txnId": uuid::Uuid::now_v7().to_string(),
-            RECORD: self.record,
         });
+        match self.records.as_slice() {
+            [only] => info[RECORD] = json!(only),
+            several => info[GROUP_RECORDS] = json!(several),
+        }
         if let Some(table) = table
             && table.usage.is_on("delta.enableInCommitTimestamps")
         {
-            let last = table.commit_info(table.state.version()).await?;
+            let last = table.commit_info(table.version).await?;
             let last = last.and_then(|info| info["inCommitTimestamp"].as_i64());
             let after_last = last.map_or(now, |last| now.max(last.saturating_add(1)));
             info["inCommitTimestamp"] = after_last.into();
@@ -103,10 +126,10 @@ impl NewVersion {
     fn metadata(&self, table: Option<&TableVersion>) -> Result<Option<Value>> {
         let name = &self.task.table().name;
         let changes = &self.task.table().changes;
-        if changes.is_empty() && self.record.migration.is_none() {
+        if changes.is_empty() && self.migration().is_none() {
             return Ok(None);
         }
-        let mut metadata = table.map_or_else(new_metadata, |table| json!(table.state.metadata()));
+        let mut metadata = table.map_or_else(new_metadata, |table| json!(table.metadata()));
         let mut fields = table
             .map(TableVersion::fields)
             .transpose()?
@@ -137,7 +160,7 @@ impl NewVersion {
             }
             fields.extend(change.new_columns().iter().map(types::field));
         }
-        if let Some(applied) = &self.record.migration {
+        if let Some(applied) = self.migration() {
             let property = format!("{MIGRATION}{}", applied.number);
             metadata["configuration"][property] = json!(applied).to_string().into();
         }
@@ -163,10 +186,14 @@ impl NewVersion {
         if self.task.replaces() {
             versions.insert(CLEARED.to_owned(), version);
         }
-        if let Some(key) = &self.record.key {
+        let lasting = self
+            .records
+            .iter()
+            .filter(|record| record.expires_at().is_none());
+        for key in lasting.filter_map(|record| record.key.as_ref()) {
             versions.insert(application("key", key), version);
         }
-        for mark in &self.record.contents {
+        for mark in self.records.iter().flat_map(|record| &record.contents) {
             let Some((place, file)) = LoadedFile::parse(mark) else {
                 versions.insert(application("content", mark), version);
                 continue;
@@ -176,7 +203,7 @@ impl NewVersion {
             versions.insert(size, file.size);
             versions.insert(digest, file.digest);
         }
-        if let Some(advance) = &self.task.plan.advance {
+        for advance in &self.advances {
             for step in &advance.steps {
                 let names = ledger::position_applications(&advance.checkpoint.source, step.part);
                 versions.extend(names.into_iter().zip(step.to.0));

@@ -1,7 +1,7 @@
 //! Delta tables as the planner sees them, and the receipts in their logs.
 //!
-//! A key, a loaded file and the last overwrite are each a `txn` action whose version is that of its
-//! commit. A `txn` outlives its log entry, since the log's checkpoints keep it.
+//! A lasting key, a loaded file and the last overwrite are each a `txn` action whose version is
+//! that of its commit. A `txn` outlives its log entry, since the log's checkpoints keep it.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -15,8 +15,10 @@ use serde_json::Value;
 
 use super::{
     client::{DeltaClient, LOG},
+    keys,
     ledger::{
-        CLEARED, CREATED, MIGRATION, RECORD, application, file_applications, position_applications,
+        CLEARED, CREATED, GROUP_RECORDS, MIGRATION, RECORD, application, file_applications,
+        position_applications,
     },
     read, statements,
     table::TableVersion,
@@ -107,17 +109,22 @@ impl DeltaCatalog {
         Ok(positions)
     }
 
+    /// The first part that does not stand where its step begins.
+    pub async fn moved_part(&mut self, advance: &Advance) -> Result<Option<i32>> {
+        let parts = Vec::from_iter(advance.steps.iter().map(|step| step.part));
+        let stored = self.positions(&advance.checkpoint, &parts).await?;
+        let mut steps = advance.steps.iter();
+        let moved = steps.find(|step| stored.get(&step.part) != step.from.as_ref());
+        Ok(moved.map(|step| step.part))
+    }
+
     /// The comparison of a checkpoint's compare-and-set. A commit that relies on the comparison
     /// fails if the log has grown meanwhile.
     pub async fn check_steps(&mut self, advance: &Advance) -> Result<()> {
-        let parts = Vec::from_iter(advance.steps.iter().map(|step| step.part));
-        let stored = self.positions(&advance.checkpoint, &parts).await?;
-        for step in &advance.steps {
-            if stored.get(&step.part) != step.from.as_ref() {
-                return Err(advance.overtaken(step.part));
-            }
+        match self.moved_part(advance).await? {
+            Some(part) => Err(advance.overtaken(part)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Other tools take a folder that holds a log for one table, and `VACUUM` deletes all else
@@ -148,10 +155,13 @@ impl DeltaCatalog {
     }
 }
 
-/// None for a commit that weirgate did not make.
-fn record_in(commit_info: &mut Value) -> Result<Option<CommitRecord>> {
-    let record = commit_info.get_mut(RECORD).map(Value::take);
-    record.map(CommitRecord::parse).transpose()
+/// Empty for a commit that weirgate did not make.
+fn records_in(commit_info: &mut Value) -> Result<Vec<CommitRecord>> {
+    let records = match commit_info.get_mut(GROUP_RECORDS).map(Value::take) {
+        Some(Value::Array(records)) => records,
+        _ => Vec::from_iter(commit_info.get_mut(RECORD).map(Value::take)),
+    };
+    records.into_iter().map(CommitRecord::parse).collect()
 }
 
 /// Where a commit stands among those of all tables. The order of the fields is the sort order.
@@ -171,7 +181,12 @@ async fn latest_receipts(
 ) -> Result<Vec<Receipt>> {
     let job_time = job.and_then(|job| uuid::Uuid::try_parse(job).ok()?.get_timestamp());
     let job_millis = job_time.map_or(0, |time| time.to_unix().0 * 1000);
-    let latest_versions = tables.iter().map(|table| table.state.version());
+    let now = Utc::now();
+    let is_wanted = |receipt: &Receipt| {
+        job.is_none_or(|job| receipt.report.job == job)
+            && receipt.expires_at.is_none_or(|end| end > now)
+    };
+    let latest_versions = tables.iter().map(|table| table.version);
     let mut unread = Vec::from_iter(latest_versions.enumerate());
     // For each table, the latest commit that is not yet merged.
     let mut heads = BTreeMap::new();
@@ -182,21 +197,20 @@ async fn latest_receipts(
             let Some(mut info) = tables[table].commit_info(version).await? else {
                 continue;
             };
-            let receipt = record_in(&mut info)?.and_then(|record| record.receipt);
+            let records = records_in(&mut info)?.into_iter();
+            let of_commit = Vec::from_iter(records.filter_map(|record| record.receipt));
             let order = CommitOrder {
                 millis: info["timestamp"].as_u64().unwrap_or(u64::MAX),
-                committed_at: receipt.as_ref().map(|receipt| receipt.committed_at),
+                committed_at: of_commit.first().map(|receipt| receipt.committed_at),
                 table,
                 version,
             };
-            heads.insert(order, receipt);
+            heads.insert(order, of_commit);
         }
-        let Some((latest, receipt)) = heads.pop_last() else {
+        let Some((latest, of_commit)) = heads.pop_last() else {
             break;
         };
-        if let Some(receipt) = receipt
-            && job.is_none_or(|job| receipt.report.job == job)
-        {
+        for receipt in of_commit.into_iter().rev().filter(is_wanted) {
             distinct.insert((receipt.report.job.clone(), receipt.part));
             receipts.push(receipt);
         }
@@ -235,7 +249,7 @@ impl Catalog for DeltaCatalog {
             return Ok(None);
         };
         let columns = Vec::from_iter(table.fields()?.iter().map(types::stored));
-        let partition_by = table.state.metadata().partition_columns().to_vec();
+        let partition_by = table.metadata().partition_columns().to_vec();
         let mut refusals = Vec::new();
         if let Some(why) = table.protocol.why_unwritable(&table.usage) {
             refusals.push((None, why.into()));
@@ -285,11 +299,12 @@ impl Catalog for DeltaCatalog {
         let Some(table) = self.table(&name.name).await? else {
             return Ok(None);
         };
-        let Some(version) = table.version_of(&application("key", key)).await? else {
+        let Some(version) = keys::versions(table.clone(), &[key]).await?.pop().flatten() else {
             return Ok(None);
         };
-        let info = table.commit_info(version.cast_unsigned()).await?;
-        let record = record_in(&mut info.unwrap_or_default())?;
+        let info = table.commit_info(version).await?;
+        let mut records = records_in(&mut info.unwrap_or_default())?.into_iter();
+        let record = records.find(|record| record.key.as_deref() == Some(key));
         match record.and_then(CommitRecord::into_key_use) {
             Some(used) => Ok(Some(used)),
             None => fail!(
@@ -347,7 +362,7 @@ impl Catalog for DeltaCatalog {
                     "table {name}: its note of a migration cannot be read ({cause})"
                 )
             };
-            for (property, note) in table.state.metadata().configuration() {
+            for (property, note) in table.metadata().configuration() {
                 if property.starts_with(MIGRATION) {
                     applied.push(serde_json::from_str(note).map_err(unreadable)?);
                 }
@@ -365,6 +380,6 @@ impl Catalog for DeltaCatalog {
             .table(&stored.name.name)
             .await?
             .ok_or_else(|| error!(NotFound, "there is no table {}", stored.name))?;
-        read::read(self.client.clone(), stored, &table)
+        read::read(self.client.clone(), stored, &table, table.state().await?)
     }
 }

@@ -2,10 +2,12 @@
 //! file, so local files are written here.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -17,17 +19,22 @@ use object_store::{
 use tokio::{runtime::Handle, sync::OnceCell};
 use url::Url;
 
+use super::{key_run::KeyRun, known::KnownVersion};
 use crate::{
     blocking,
     error::{Error, Result, error, fail},
     source::Remote,
     spec::address,
-    store::OWN_PREFIX,
+    store::{OWN_PREFIX, by_table::Lately},
     waiting::Awaited,
 };
 
 /// The folder of a table's log.
 pub(super) const LOG: &str = "_delta_log";
+/// How long a table that is not used stays in memory. It is short, since the log's clean-up must
+/// not reach the entries after a version that is remembered.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
+const REMEMBERED_TABLES: usize = 64;
 
 /// Where the tables are.
 #[derive(Clone)]
@@ -72,6 +79,9 @@ pub(super) struct DeltaClient {
     /// The lake within `store`.
     root: Url,
     honours_conditions: OnceCell<()>,
+    pub known: Lately<KnownVersion>,
+    /// The start of each run of keys that was searched last.
+    pub key_prefixes: Lately<HashMap<KeyRun, Bytes>>,
 }
 
 impl DeltaClient {
@@ -106,6 +116,8 @@ impl DeltaClient {
             store,
             root,
             honours_conditions: OnceCell::new(),
+            known: Lately::new(REMEMBERED_FOR, REMEMBERED_TABLES),
+            key_prefixes: Lately::new(REMEMBERED_FOR, REMEMBERED_TABLES),
         })
     }
 

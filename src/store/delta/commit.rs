@@ -3,6 +3,7 @@
 //! `deltalake-core` would retry a commit without comparing keys, so the entry is put here.
 
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,13 +15,15 @@ use super::{
     actions::NewVersion,
     catalog::DeltaCatalog,
     client::{ConditionalPut, DeltaClient, LOG},
+    key_index::KeyIndex,
+    keys,
     table::TableVersion,
 };
 use crate::{
     error::{Error, Result, fail},
     phrase::{option, phrase},
     retry::Backoff,
-    store::by_table::TableTask,
+    store::{GroupMember, GroupOutcome, by_table, group::is_group_stale},
     waiting::{Awaited, Wait},
 };
 
@@ -31,6 +34,10 @@ const SETTLING_TRIES: usize = 8;
 /// No further try of such a put begins after this time.
 const SETTLING_TIME: Duration = Duration::from_secs(60);
 const CHECKPOINT_INTERVAL: u64 = 10;
+/// Groups commit many times a second, and a checkpoint costs as much as the table has files.
+const GROUP_CHECKPOINT_INTERVAL: u64 = 100;
+/// Cleaning the log lists all of it, so groups do it only at every so many checkpoints.
+const GROUP_CHECKPOINTS_A_CLEANUP: u64 = 10;
 
 /// Who has a version of the log.
 #[derive(PartialEq)]
@@ -39,11 +46,22 @@ enum VersionOwner {
     Rival,
 }
 
-/// Gives the version that the commit follows; none for a new table.
+pub(super) enum LogOutcome {
+    Committed {
+        /// The version that the commit follows; none for a new table.
+        previous: Option<Arc<TableVersion>>,
+        keys: Option<KeyIndex>,
+    },
+    /// Only for a group. A lone load fails instead.
+    Declined(GroupOutcome),
+}
+
+/// `members` is empty unless the load is a group's.
 pub(super) async fn commit(
     client: &Arc<DeltaClient>,
     new: &Arc<NewVersion>,
-) -> Result<Option<Arc<TableVersion>>> {
+    members: &[GroupMember],
+) -> Result<LogOutcome> {
     let task = &new.task;
     let name = &task.table().name;
     let rivals = format!("other writers to stop committing to table {name} first");
@@ -59,10 +77,18 @@ pub(super) async fn commit(
             return Err(task.overtaken());
         }
         let previous = catalog.table(&name.name).await?;
-        let version = previous.as_ref().map_or(0, |table| table.next_version());
-        let entry = new.clone().log_entry(previous.clone(), version).await?;
-        if put(client, &name.name, version, entry).await? == VersionOwner::ThisLoad {
-            return Ok(previous);
+        if let Some(table) = previous.as_ref().filter(|_| task.is_group) {
+            table.remember().await?;
+            if let Some(outcome) = obstacle(members, table, &mut catalog).await? {
+                return Ok(LogOutcome::Declined(outcome));
+            }
+        }
+        if let Some(committed) = try_after(client, new, previous.clone()).await? {
+            return Ok(committed);
+        }
+        // A writer that read the whole table at each try would never catch up with a busy rival.
+        if let Some(table) = previous {
+            table.remember().await?;
         }
         wait.go_on(&rivals)?;
         backoff.pause().await;
@@ -71,6 +97,57 @@ pub(super) async fn commit(
         Conflict,
         "other writers keep committing to table {name} first; nothing was stored, so run it again"
     )
+}
+
+/// Why the members cannot follow this version of the table, if they cannot.
+async fn obstacle(
+    members: &[GroupMember],
+    table: &Arc<TableVersion>,
+    catalog: &mut DeltaCatalog,
+) -> Result<Option<GroupOutcome>> {
+    if is_group_stale(members, catalog).await? {
+        return Ok(Some(GroupOutcome::Stale));
+    }
+    let (claimants, claimed): (Vec<_>, Vec<_>) =
+        by_table::claimed_keys(members).into_iter().unzip();
+    let used = keys::versions(table.clone(), &claimed).await?;
+    let uses = claimants.into_iter().zip(used);
+    let mut overtaken =
+        BTreeSet::from_iter(uses.filter_map(|(position, used)| used.and(Some(position))));
+    for (position, member) in members.iter().enumerate() {
+        if let Some(advance) = &member.plan.advance
+            && catalog.moved_part(advance).await?.is_some()
+        {
+            overtaken.insert(position);
+        }
+    }
+    let overtaken = Vec::from_iter(overtaken);
+    Ok((!overtaken.is_empty()).then_some(GroupOutcome::Overtaken(overtaken)))
+}
+
+/// None if a rival has the version after `previous`.
+async fn try_after(
+    client: &DeltaClient,
+    new: &Arc<NewVersion>,
+    previous: Option<Arc<TableVersion>>,
+) -> Result<Option<LogOutcome>> {
+    let name = &new.task.table().name.name;
+    let files = keys::files(client, name);
+    let keys = keys::next_index(&files, previous.as_deref(), &new.records).await;
+    let keys = match (keys, &previous) {
+        (Err(missing), Some(table)) if missing.is_stale() => {
+            keys::after_sweep(table, missing).await?;
+            return Ok(None);
+        }
+        (keys, _) => keys?,
+    };
+    let version = previous.as_ref().map_or(0, |table| table.next_version());
+    let entry = new
+        .clone()
+        .log_entry(previous.clone(), version, keys.as_ref())
+        .await?;
+    let owner = put(client, name, version, entry).await?;
+    Ok((owner == VersionOwner::ThisLoad).then_some(LogOutcome::Committed { previous, keys }))
 }
 
 /// A put that failed may have landed, and its retry then meets its own file. So after anything but
@@ -120,32 +197,46 @@ async fn put(
     )
 }
 
-/// Writes a checkpoint of Delta's log, for the version after `previous`. Such a checkpoint only
-/// spares readers time, so a failure is only logged.
-pub(super) async fn checkpoint_if_due(
-    client: &DeltaClient,
-    task: &TableTask,
-    previous: &TableVersion,
-) {
+/// Does what is due after the commit that followed `previous`. It only saves time and space, so a
+/// failure is only logged.
+pub(super) async fn tidy(new: &NewVersion, previous: &TableVersion, keys: Option<KeyIndex>) {
+    let client = &previous.client;
+    let version = previous.next_version();
+    if let Some(keys) = keys.filter(KeyIndex::is_sweep_due)
+        && let Err(cause) = keys::files(client, &previous.name)
+            .sweep(&keys, version)
+            .await
+    {
+        tracing::warn!(error = %cause, "old files of keys were not removed");
+    }
+    let (usual_interval, checkpoints_a_cleanup) = if new.task.is_group {
+        (GROUP_CHECKPOINT_INTERVAL, GROUP_CHECKPOINTS_A_CLEANUP)
+    } else {
+        (CHECKPOINT_INTERVAL, 1)
+    };
     let interval = previous.property("delta.checkpointInterval");
     let interval = interval.and_then(|interval| interval.parse().ok());
-    if previous
-        .next_version()
-        .is_multiple_of(interval.unwrap_or(CHECKPOINT_INTERVAL))
-        && let Err(cause) = client.ask(write_checkpoint(task, previous)).await
+    let interval = interval.unwrap_or(usual_interval);
+    // A followed source never stops adding to the log, and receipts that expire must leave it. So
+    // such commits also remove the entries that are past the table's retention.
+    let expires = new
+        .records
+        .iter()
+        .any(|record| record.expires_at().is_some());
+    let cleans = (expires || !new.advances.is_empty())
+        && version.is_multiple_of(interval.saturating_mul(checkpoints_a_cleanup));
+    if version.is_multiple_of(interval)
+        && let Err(cause) = client.ask(write_checkpoint(previous, cleans)).await
     {
         tracing::warn!(error = %cause, "no checkpoint was written");
     }
 }
 
-async fn write_checkpoint(task: &TableTask, previous: &TableVersion) -> DeltaResult<()> {
+async fn write_checkpoint(previous: &TableVersion, cleans: bool) -> DeltaResult<()> {
     let mut table = DeltaTable::new(previous.log.clone());
     table.load_version(previous.next_version()).await?;
     checkpoints::create_checkpoint(&table, None).await?;
-    // A followed source never stops adding to the log, so its commits also remove the entries that
-    // are past the table's retention.
-    let is_followed = task.plan.advance.is_some();
-    if is_followed
+    if cleans
         && table
             .snapshot()?
             .table_config()

@@ -1,11 +1,11 @@
 //! weirgate's own records in a table's log. Their names are a stored format.
 //!
-//! Keys, loaded files and checkpoints are `txn` actions, which must never expire. Under
+//! Lasting keys, loaded files and checkpoints are `txn` actions, which must never expire. Under
 //! `delta.setTransactionRetentionDuration`, Spark drops a `txn` that is too old, and also one that
 //! has no time. So each is dated far ahead. Format version 1 allows a `txn` with no time, which the
 //! next commit writes again.
 
-use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use arrow::{
     array::{AsArray, RecordBatch},
@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use super::{
     client::{DeltaClient, LOG},
     data_file::DataFile,
+    known::{PREFIX, TxnVersions},
 };
 use crate::{convert::typed::cast, error::Result, store::loaded::FilePlace};
 
@@ -28,8 +29,12 @@ pub(super) const CREATED: &str = "weirgate.created";
 pub(super) const MIGRATION: &str = "weirgate.migration.";
 /// The member of a `commitInfo` that holds the commit's record.
 pub(super) const RECORD: &str = "weirgate";
-/// Starts the name of each of weirgate's `txn`s.
-const PREFIX: &str = "weirgate-";
+/// The member that holds a group's records, in its place.
+pub(super) const GROUP_RECORDS: &str = "weirgateGroup";
+/// The `txn` whose version is the id of the index of keys that expire.
+pub(super) const KEY_INDEX: &str = "weirgate-expiring-index";
+/// The `txn` whose version is the time, in milliseconds, when the last of those keys ends.
+pub(super) const KEY_INDEX_UNTIL: &str = "weirgate-expiring-until";
 /// The `txn` whose version is that of the last commit which replaced the rows.
 pub(super) const CLEARED: &str = "weirgate-cleared";
 /// The `txn` that says that all of weirgate's `txn`s are dated. Every commit has it, so that a
@@ -39,9 +44,6 @@ pub(super) const RETENTION: &str = "delta.setTransactionRetentionDuration";
 /// 9999-01-01, in milliseconds.
 const FAR_AHEAD: i64 = 253_370_764_800_000;
 const FILES_AT_ONCE: usize = 8;
-
-/// The version of each application.
-pub(super) type TxnVersions = HashMap<String, i64>;
 
 pub(super) fn application(kind: &str, text: &str) -> String {
     format!(

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use super::{
     actions::NewVersion,
     client::DeltaClient,
-    commit,
+    commit::{self, LogOutcome},
     files::DataFiles,
     types::{self, ZONELESS},
 };
@@ -20,7 +20,7 @@ use crate::{
     phrase::{Phrase, option, phrase},
     schema::Change,
     store::{
-        TableWrite,
+        Advance, GroupMember, GroupOutcome, TableWrite,
         blocking::Blocking,
         by_table::{CommitRecord, TableLoad, TableTask},
     },
@@ -61,6 +61,35 @@ impl DeltaLoad {
             Ok(())
         };
         self.files.call(keep).await
+    }
+
+    async fn commit_records(
+        &mut self,
+        records: Vec<CommitRecord>,
+        advances: Vec<Arc<Advance>>,
+        members: &[GroupMember],
+    ) -> Result<GroupOutcome> {
+        let new = Arc::new(NewVersion {
+            task: self.task.clone(),
+            records,
+            advances,
+            added: std::mem::take(&mut self.added),
+        });
+        match commit::commit(&self.client, &new, members).await {
+            Ok(LogOutcome::Committed { previous, keys }) => {
+                self.keep_files().await?;
+                if let Some(previous) = previous {
+                    commit::tidy(&new, &previous, keys).await;
+                }
+                Ok(GroupOutcome::Committed)
+            }
+            Ok(LogOutcome::Declined(outcome)) => Ok(outcome),
+            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => {
+                self.keep_files().await?;
+                Err(cause)
+            }
+            Err(cause) => Err(cause),
+        }
     }
 }
 
@@ -109,26 +138,19 @@ impl TableLoad for DeltaLoad {
     }
 
     async fn commit(&mut self, record: CommitRecord) -> Result<()> {
-        let added = std::mem::take(&mut self.added);
-        let new = Arc::new(NewVersion {
-            task: self.task.clone(),
-            record,
-            added,
-        });
-        match commit::commit(&self.client, &new).await {
-            Ok(previous) => {
-                self.keep_files().await?;
-                if let Some(previous) = previous {
-                    commit::checkpoint_if_due(&self.client, &self.task, &previous).await;
-                }
-                Ok(())
-            }
-            Err(cause) if cause.kind() == ErrorKind::CommitUnknown => {
-                self.keep_files().await?;
-                Err(cause)
-            }
-            Err(cause) => Err(cause),
-        }
+        let advances = Vec::from_iter(self.task.plan.advance.clone());
+        self.commit_records(vec![record], advances, &[]).await?;
+        Ok(())
+    }
+
+    async fn commit_group(&mut self, members: &[GroupMember]) -> Result<GroupOutcome> {
+        let records = members.iter().map(CommitRecord::of_member).collect();
+        let advances = Vec::from_iter(
+            members
+                .iter()
+                .filter_map(|member| member.plan.advance.clone()),
+        );
+        self.commit_records(records, advances, members).await
     }
 
     async fn clear_away(self: Box<Self>) {

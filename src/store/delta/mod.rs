@@ -11,6 +11,10 @@ mod commit;
 mod data_file;
 mod encoder;
 mod files;
+mod key_index;
+mod key_run;
+mod keys;
+mod known;
 mod ledger;
 mod load;
 mod parquet_file;
@@ -24,6 +28,8 @@ mod types;
 
 #[cfg(test)]
 mod conformance;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -33,15 +39,20 @@ use catalog::DeltaCatalog;
 use client::{DeltaClient, LakePlace};
 use load::DeltaLoad;
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, Position, Store, StoreHandle,
-    StoreKind, StoredColumn, Transaction, WritePlan,
-    by_table::{self, TableLoad, TableStore, TableTask},
+    Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember, GroupOutcome,
+    Position, Store, StoreHandle, StoreKind, StoredColumn, Transaction, WritePlan,
+    by_table::{self, SweepSchedule, TableLoad, TableStore, TableTask},
     identity,
     migrations::Migration,
 };
-use crate::{error::Result, schema::Column, spec::address};
+use crate::{
+    error::Result,
+    schema::{Column, TableName},
+    spec::address,
+};
 
 pub(super) const KIND: StoreKind = StoreKind {
     prefixes: &["delta:"],
@@ -56,6 +67,7 @@ struct Delta {
     place: LakePlace,
     /// Made on first use, since making it reads the disk.
     client: OnceCell<Arc<DeltaClient>>,
+    sweeps: SweepSchedule,
 }
 
 impl Delta {
@@ -71,6 +83,7 @@ impl Delta {
             name,
             place,
             client: OnceCell::new(),
+            sweeps: SweepSchedule::new(),
         })
     }
 
@@ -120,6 +133,21 @@ impl Store for Delta {
             catalog.check_steps(advance).await?;
         }
         by_table::begin(self, &mut catalog, plan).await
+    }
+
+    async fn commit_group(
+        &self,
+        members: &mut [GroupMember],
+        _: &CancellationToken,
+    ) -> Result<GroupOutcome> {
+        by_table::commit_group(self, members).await
+    }
+
+    async fn forget_expired(&self, table: &TableName) -> Result<()> {
+        if !self.sweeps.take_turn(&table.name) {
+            return Ok(());
+        }
+        keys::sweep(&self.client().await?, &table.name).await
     }
 
     async fn migrate(&self, migration: &Migration) -> Result<bool> {

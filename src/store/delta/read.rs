@@ -6,6 +6,7 @@ use arrow::{
     array::{ArrayRef, RecordBatch, StringArray, new_null_array},
     datatypes::{DataType, Field, Schema, SchemaRef},
 };
+use deltalake_core::table::state::DeltaTableState;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     arrow::{
@@ -52,8 +53,9 @@ pub(super) fn read(
     client: Arc<DeltaClient>,
     stored: &StoredTable,
     table: &TableVersion,
+    state: &DeltaTableState,
 ) -> Result<(SchemaRef, Batches)> {
-    let files = readable_files(&client, stored, table)?;
+    let files = readable_files(&client, stored, table, state)?;
     let columns = stored.columns.clone();
     let fields = Vec::from_iter(columns.iter().map(|column| column.ty.field(&column.name)));
     let schema = Arc::new(Schema::new(fields));
@@ -71,6 +73,7 @@ fn readable_files(
     client: &DeltaClient,
     stored: &StoredTable,
     table: &TableVersion,
+    state: &DeltaTableState,
 ) -> Result<Vec<AddedFile>> {
     let name = &stored.name;
     if let Some(why) = table.protocol.why_unreadable(&table.usage) {
@@ -83,7 +86,7 @@ fn readable_files(
         );
     }
     let mut files = Vec::new();
-    for file in table.state.log_data().iter() {
+    for file in state.log_data().iter() {
         if file.deletion_vector_descriptor().is_some() {
             fail!(
                 StoreRefused,

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use deltalake_core::{kernel::Action, logstore::LogStoreRef, table::state::DeltaTableState};
+use deltalake_core::{
+    kernel::{Action, Metadata},
+    logstore::LogStoreRef,
+    table::state::DeltaTableState,
+};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::{
     client::DeltaClient,
-    ledger::{self, TxnVersions},
+    known::{KnownVersion, TableDefinition, TxnVersions},
+    ledger,
     protocol::{FeatureUsage, TableProtocol},
 };
 use crate::{
@@ -18,22 +23,63 @@ use crate::{
     store::by_table,
 };
 
+/// A table that has had more commits than this since it was remembered is read anew.
+const MOST_ENTRIES_BEHIND: usize = 1000;
+
 pub(super) struct TableVersion {
-    client: Arc<DeltaClient>,
+    pub client: Arc<DeltaClient>,
     pub name: String,
     pub log: LogStoreRef,
-    pub state: DeltaTableState,
+    pub version: u64,
+    definition: Arc<TableDefinition>,
     pub protocol: TableProtocol,
     pub usage: FeatureUsage,
+    /// Some if this version was reached from one that was remembered.
+    known: Option<KnownVersion>,
+    state: OnceCell<DeltaTableState>,
     /// All of weirgate's `txn`s, read at once, since the kernel replays the log for each one that
     /// it is asked for.
-    transactions: OnceCell<Option<TxnVersions>>,
+    transactions: OnceCell<Option<Arc<TxnVersions>>>,
     undated: OnceCell<TxnVersions>,
+}
+
+/// The table's latest version, if the log leads there from one that is remembered.
+async fn caught_up(client: &DeltaClient, name: &str) -> Result<Option<KnownVersion>> {
+    let Some(mut known) = client.known.get(name) else {
+        return Ok(None);
+    };
+    let entry = client.log_entry(name, known.version).await?;
+    if entry.is_none_or(|entry| blake3::hash(&entry) != known.entry_hash) {
+        return Ok(None);
+    }
+    for _ in 0..MOST_ENTRIES_BEHIND {
+        let Some(entry) = client.log_entry(name, known.version + 1).await? else {
+            return Ok(Some(known));
+        };
+        match known.followed_by(&entry) {
+            Some(next) => known = next,
+            None => break,
+        }
+    }
+    Ok(None)
 }
 
 impl TableVersion {
     /// The table's latest version. None if the folder holds no table.
     pub async fn open(client: Arc<DeltaClient>, name: &str) -> Result<Option<Self>> {
+        let Some(known) = caught_up(&client, name).await? else {
+            client.known.remove(name);
+            return Self::read(client, name).await;
+        };
+        client.known.put(name, known.clone());
+        let table = Self::new(client, name, known.version, known.definition.clone())?;
+        Ok(Some(Self {
+            known: Some(known),
+            ..table
+        }))
+    }
+
+    async fn read(client: Arc<DeltaClient>, name: &str) -> Result<Option<Self>> {
         let log = client.log_store(name)?;
         let of_table = |cause: Error| cause.within(format!("table {name}"));
         let exists = client.ask(log.is_delta_table_location()).await;
@@ -45,31 +91,82 @@ impl TableVersion {
         if let Some(version) = state.metadata().configuration().get(by_table::FORMAT) {
             by_table::check_format(&format!("table {name}"), version)?;
         }
-        let protocol = serde_json::from_value(json!(state.protocol())).map_err(Error::internal)?;
-        let usage = FeatureUsage::of(&json!(state.metadata()));
+        let definition = TableDefinition {
+            metadata: state.metadata().clone(),
+            schema: serde_json::to_value(&*state.schema()).map_err(Error::internal)?,
+            protocol: json!(state.protocol()),
+        };
+        let table = Self::new(client, name, state.version(), Arc::new(definition))?;
         Ok(Some(Self {
-            client,
-            name: name.to_owned(),
-            log,
-            state,
-            protocol,
-            usage,
-            transactions: OnceCell::new(),
-            undated: OnceCell::new(),
+            state: OnceCell::from(state),
+            ..table
         }))
     }
 
+    fn new(
+        client: Arc<DeltaClient>,
+        name: &str,
+        version: u64,
+        definition: Arc<TableDefinition>,
+    ) -> Result<Self> {
+        Ok(Self {
+            log: client.log_store(name)?,
+            client,
+            name: name.to_owned(),
+            version,
+            protocol: serde_json::from_value(definition.protocol.clone())
+                .map_err(Error::internal)?,
+            usage: FeatureUsage::of(&json!(definition.metadata)),
+            definition,
+            known: None,
+            state: OnceCell::new(),
+            transactions: OnceCell::new(),
+            undated: OnceCell::new(),
+        })
+    }
+
+    /// Makes the next [`Self::open`] cheap, unless the table has `txn`s with no time.
+    pub async fn remember(&self) -> Result<()> {
+        if self.known.is_none()
+            && let Some(transactions) = self.transactions().await?
+            && transactions.contains_key(ledger::LASTING)
+            && let Some(entry) = self.client.log_entry(&self.name, self.version).await?
+        {
+            let known = KnownVersion {
+                version: self.version,
+                entry_hash: blake3::hash(&entry),
+                definition: self.definition.clone(),
+                earlier: transactions.clone(),
+                later: TxnVersions::new(),
+            };
+            self.client.known.put(&self.name, known);
+        }
+        Ok(())
+    }
+
+    /// With the list of files, which costs as much as the table has files.
+    pub async fn state(&self) -> Result<&DeltaTableState> {
+        let read = || {
+            self.client
+                .ask(DeltaTableState::try_new(&*self.log, Some(self.version)))
+        };
+        self.state.get_or_try_init(read).await
+    }
+
     pub fn next_version(&self) -> u64 {
-        self.state.version() + 1
+        self.version + 1
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.definition.metadata
     }
 
     pub fn property(&self, name: &str) -> Option<&String> {
-        self.state.metadata().configuration().get(name)
+        self.metadata().configuration().get(name)
     }
 
     pub fn fields(&self) -> Result<Vec<Value>> {
-        let mut schema = serde_json::to_value(&*self.state.schema()).map_err(Error::internal)?;
-        serde_json::from_value(schema["fields"].take()).map_err(Error::internal)
+        serde_json::from_value(self.definition.schema["fields"].clone()).map_err(Error::internal)
     }
 
     /// None if the log no longer has that version.
@@ -90,14 +187,25 @@ impl TableVersion {
     }
 
     async fn unexpired_version_of(&self, application: &str) -> Result<Option<i64>> {
+        let state = self.state().await?;
         self.client
-            .ask(self.state.transaction_version(&*self.log, application))
+            .ask(state.transaction_version(&*self.log, application))
             .await
     }
 
+    async fn transactions(&self) -> Result<Option<&Arc<TxnVersions>>> {
+        let read = || async {
+            let all = ledger::at_version(&self.client, &self.name, self.version).await;
+            all.map(|all| all.map(Arc::new))
+        };
+        Ok(self.transactions.get_or_try_init(read).await?.as_ref())
+    }
+
     pub async fn version_of(&self, application: &str) -> Result<Option<i64>> {
-        let read = || ledger::at_version(&self.client, &self.name, self.state.version());
-        let found = match self.transactions.get_or_try_init(read).await? {
+        if let Some(known) = &self.known {
+            return Ok(known.version_of(application));
+        }
+        let found = match self.transactions().await? {
             Some(versions) => versions.get(application).copied(),
             None => self.unexpired_version_of(application).await?,
         };
@@ -112,10 +220,10 @@ impl TableVersion {
     /// The `txn`s of weirgate's that have no time, which the next commit writes again.
     pub async fn undated_transactions(&self) -> Result<&TxnVersions> {
         let find = || async {
-            if self.unexpired_version_of(ledger::LASTING).await?.is_some() {
+            if self.known.is_some() || self.unexpired_version_of(ledger::LASTING).await?.is_some() {
                 return Ok(TxnVersions::new());
             }
-            let version = self.state.version();
+            let version = self.version;
             if !self.expires_transactions()
                 && let Some(all) = ledger::at_version(&self.client, &self.name, version).await?
             {
@@ -128,9 +236,8 @@ impl TableVersion {
 
     /// An action that removes each file. Readers match the action's path letter for letter, and
     /// `deltalake-core` would encode the path anew.
-    pub fn removals(&self) -> Result<Vec<Value>> {
-        let added = self
-            .state
+    pub fn removals(&self, state: &DeltaTableState) -> Result<Vec<Value>> {
+        let added = state
             .add_actions_batches(false)
             .map_err(|cause| self.client.failure(&cause))?;
         let mut paths = added
@@ -139,7 +246,7 @@ impl TableVersion {
             .flatten()
             .flatten();
         let mut removals = Vec::new();
-        for file in self.state.log_data().iter() {
+        for file in state.log_data().iter() {
             let path = paths
                 .next()
                 .filter(|path| percent_decode_str(path).decode_utf8_lossy() == file.path());

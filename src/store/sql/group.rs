@@ -64,8 +64,9 @@ pub(super) async fn commit(
 
 fn refusal(cause: Error) -> Result<GroupOutcome> {
     match cause.kind() {
-        ErrorKind::BadRow => Ok(GroupOutcome::Refused),
         _ if cause.is_stale() => Ok(GroupOutcome::Stale),
+        // A database without savepoints does not say that it was a row that it refused.
+        ErrorKind::BadRow | ErrorKind::StoreRefused => Ok(GroupOutcome::Refused),
         _ => Err(cause),
     }
 }

@@ -200,6 +200,18 @@ def test_a_table_with_an_invariant_is_refused(cli, delta):
     assert delta.rows("orders") == [(5,)]
 
 
+@both_places
+def test_a_key_that_expires_outlasts_anothers_checkpoint_and_vacuum(cli, target):
+    cli.load(target, CSV, "--key", "k", "--keep-keys", "7d")
+    cli.load(target, MORE_CSV, "--key", "other", "--keep-keys", "7d")
+    target.table().optimize.compact()
+    target.table().create_checkpoint()
+    target.table().vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+    assert cli.load(target, CSV, "--key", "k", "--keep-keys", "7d")["status"] == "already_committed"
+    assert target.rows("orders") == ROWS + MORE_ROWS
+    assert "delta.setTransactionRetentionDuration" not in target.table().metadata().configuration
+
+
 def test_an_append_only_table_is_not_overwritten(cli, delta):
     delta.write("orders", pa.table({"id": [5], "item": ["pin"]}), configuration={"delta.appendOnly": "true"})
     cli.load(delta, CSV)

@@ -116,6 +116,18 @@ def test_keys_outlast_the_retention_of_transactions(cli, delta, spark):
     assert exported(cli, delta) == ROWS + MORE_ROWS
 
 
+def test_a_key_that_expires_outlasts_sparks_checkpoint_and_vacuum(cli, delta, spark):
+    cli.load(delta, CSV, "--key", "k", "--keep-keys", "7d")
+    properties = (
+        "delta.setTransactionRetentionDuration = 'interval 1 millisecond', delta.checkpointInterval = 1, "
+        "delta.deletedFileRetentionDuration = 'interval 0 seconds'"
+    )
+    spark(f"alter table {{orders}} set tblproperties ({properties})")
+    spark("vacuum {orders}")
+    assert cli.load(delta, CSV, "--key", "k", "--keep-keys", "7d")["status"] == "already_committed"
+    assert sorted(spark("select * from {orders}")) == ROWS
+
+
 def test_varchar_and_char_keep_their_lengths(cli, delta, spark):
     spark("create table {orders} (id long, short varchar(3), fixed char(3)) using delta")
     done = cli.load(delta, "id,short,fixed\n1,äöü,ä\n2,abcdef,\n3,,abcd\n4,,\n", "--on-error", "skip")
