@@ -37,7 +37,8 @@ def spark(session, delta):
     def run(statement):
         statement = statement.replace("{orders}", f"delta.`{delta.location('orders')}`")
         print(json.dumps(statement), file=session.stdin, flush=True)
-        answer = json.loads(session.stdout.readline())
+        # VACUUM prints a line of its own.
+        answer = json.loads(next(line for line in session.stdout if line.startswith("{")))
         assert "error" not in answer, answer["error"]
         return in_order(answer["rows"])
 
