@@ -73,6 +73,12 @@ impl ErrorKind {
     }
 }
 
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// Why an operation failed.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]

@@ -19,7 +19,7 @@ use super::{
     progress::attended,
     remote::ServerFlags,
     secrets,
-    signals::{interruptible, termination},
+    signals::{interruptible, termination, termination_but_hangup},
 };
 use crate::{
     blocking,
@@ -267,9 +267,7 @@ impl Invocation<'_> {
             Some(self.store_address())
         };
         let mut config = match arguments.config {
-            Some(path) => {
-                blocking::run(move || ServerConfig::parse(&read_text(&path)?, &path)).await?
-            }
+            Some(path) => blocking::run(move || ServerConfig::read(&path)).await?,
             None => ServerConfig::default(),
         };
         config.override_with(arguments.settings, default_store);
@@ -284,8 +282,11 @@ impl Invocation<'_> {
             "weirgate=info"
         };
         logging::start(level, config.log_format());
+        // Each client takes a file, and the usual soft limit is 1,024.
+        rlimit::increase_nofile_limit(u64::MAX).ok();
         let server = Server::bind(config).await?;
-        let stop = termination()?;
+        let reloader = server.reloader();
+        let stop = termination_but_hangup(move || reloader.reload())?;
         self.printer
             .listening(server.grpc_address(), server.http_address());
         server.run(stop).await

@@ -32,6 +32,35 @@ pub(super) fn termination() -> Result<impl Future<Output = ()> + Send> {
     })
 }
 
+/// As [`termination`], for a server, which takes SIGHUP as the word to read its files again.
+#[cfg(unix)]
+pub(super) fn termination_but_hangup(
+    on_hangup: impl Fn() + Send,
+) -> Result<impl Future<Output = ()> + Send> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let listen = |kind| signal(kind).map_err(crate::Error::internal);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut hangup = listen(SignalKind::hangup())?;
+    Ok(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => return,
+                _ = terminate.recv() => return,
+                _ = hangup.recv() => on_hangup(),
+            }
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub(super) fn termination_but_hangup(
+    _: impl Fn() + Send,
+) -> Result<impl Future<Output = ()> + Send> {
+    termination()
+}
+
 /// Listening for SIGHUP would undo `nohup`, which starts a process with that signal ignored. Only
 /// Linux says which signals are ignored, in a file that the kernel answers from memory, so reading
 /// it does not block.

@@ -6,7 +6,7 @@ use super::graph::GraphBuilder;
 use crate::{
     error::{Result, error},
     pipeline::RowSource,
-    source::{Spool, Uploaded},
+    source::{Input, Spool, Uploaded},
     spec::{ImportSpec, Schema, SchemaSource, keys},
 };
 
@@ -19,6 +19,8 @@ pub(crate) enum EntryRows {
     /// Rows that the caller has, and their name in messages.
     Given(String, RowSource),
     Uploaded(Spool, Vec<Uploaded>),
+    /// The body of a request, whose format is known.
+    Body(Box<Input>),
     /// A graph whose sources are read already.
     Graph(Arc<GraphBuilder>),
 }

@@ -200,13 +200,13 @@ impl Job {
     pub(crate) async fn run_or_hand_back(self, entries: Vec<ImportEntry>) -> Result<Imported> {
         let _stop_if_dropped = self.stop.clone().drop_guard();
         // A replica has opened the job's span, with more in it.
-        let span = if self.options.lease.is_some() {
+        let span = if self.options.is_served {
             tracing::Span::current()
         } else {
             tracing::info_span!("job", id = %self.id)
         };
         let expires = |(spec, _): &ImportEntry| matches!(spec.keep_keys, Some(Retention::For(_)));
-        let forgets = !self.options.caller_forgets_keys && entries.iter().any(expires);
+        let forgets = !self.options.is_served && entries.iter().any(expires);
         let outcome = self.import_entries(entries).instrument(span.clone()).await;
         if forgets
             && let Ok(Imported::Done(report)) = &outcome
@@ -314,18 +314,44 @@ impl Job {
     }
 }
 
-/// Logs and counts a finished import, from one place.
-fn account_for(outcome: Result<&Report, &Error>) {
+/// What a finished import has stored.
+pub(crate) struct ImportCounts {
+    pub status: Status,
+    pub rows: u64,
+    pub rejected: u64,
+}
+
+/// Adds a finished import to the process's totals.
+pub(crate) fn count_import(outcome: Result<&Report, &Error>) -> ImportCounts {
     let status = outcome.map_or(Status::Failed, |report| report.status);
     let stored = match outcome {
         Ok(report) if status == Status::Committed => report.tables.as_slice(),
         _ => &[],
     };
-    let rows: u64 = stored.iter().map(|table| table.rows).sum();
-    let rejected: u64 = stored.iter().map(|table| table.rejected).sum();
-    metrics::counter!("weirgate_imports_total", "status" => status.to_string()).increment(1);
+    let rows = stored.iter().map(|table| table.rows).sum();
+    let rejected = stored.iter().map(|table| table.rejected).sum();
+    if status == Status::Committed {
+        // A label that is a literal costs no allocation, which counts for small pushes.
+        metrics::counter!("weirgate_imports_total", "status" => "committed").increment(1);
+    } else {
+        metrics::counter!("weirgate_imports_total", "status" => status.to_string()).increment(1);
+    }
     metrics::counter!("weirgate_rows_total").increment(rows);
     metrics::counter!("weirgate_rejected_rows_total").increment(rejected);
+    ImportCounts {
+        status,
+        rows,
+        rejected,
+    }
+}
+
+/// Logs and counts a finished import, from one place.
+fn account_for(outcome: Result<&Report, &Error>) {
+    let ImportCounts {
+        status,
+        rows,
+        rejected,
+    } = count_import(outcome);
     match outcome {
         Ok(_) => tracing::info!(%status, rows, rejected, "the import ended"),
         Err(error) => tracing::info!(%status, %error, "the import ended"),

@@ -20,6 +20,7 @@ pub(crate) use entry::{EntryRows, ImportEntry, declared_schema};
 pub use export::{ExportSpec, Exported};
 pub use graph::RelatedTables;
 pub use job::Job;
+pub(crate) use job::count_import;
 pub use reading::{BatchReader, InferredColumn, infer_schema, read_batches};
 pub use resources::{Resources, ResourcesBuilder};
 pub(crate) use tables::find_table;

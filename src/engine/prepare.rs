@@ -83,6 +83,9 @@ impl Job {
             EntryRows::Sources if spec.has_sources() => None,
             EntryRows::Sources => fail!(Usage, "there is nothing to import; name a source"),
             EntryRows::Uploaded(spool, files) if !spec.has_sources() => Some((spool, files)),
+            EntryRows::Body(input) if !spec.has_sources() => {
+                return Ok((vec![input.into()], Vec::new()));
+            }
             _ => fail!(Usage, "rows are given, so there must be no sources"),
         };
         let spec = spec.clone();

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use indexmap::IndexSet;
 use tokio_util::sync::CancellationToken;
 
-use super::FollowOptions;
+use super::{FollowOptions, SharedStatus};
 use crate::{
     error::{Error, Result},
     phrase::{Phrase, Spelling},
@@ -64,6 +64,7 @@ pub(crate) struct FollowContext {
     pub(super) store: Arc<dyn Store>,
     pub(super) options: Arc<FollowOptions>,
     pub(super) notices: Arc<NoticeLog>,
+    pub(super) status: SharedStatus,
     /// Cancelled when the loop is stopped, or the claim is revoked.
     pub(super) interrupted: CancellationToken,
 }
@@ -76,6 +77,12 @@ impl FollowContext {
 
     pub fn skips_bad_records(&self) -> bool {
         self.options.skips_bad_records
+    }
+
+    /// Whether an operator has let the bad record at this place become a dead letter.
+    pub fn is_excused(&self, part: i32, offset: i64) -> bool {
+        let status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+        status.excused.contains(&(part, offset))
     }
 
     /// How to spell the options in a dead letter's reason.

@@ -144,6 +144,17 @@ pub(crate) enum BadRecords {
     Stop(Phrase),
     /// The stretch passes its bad records, and they go to the table of dead letters.
     Skip(DeadLetters),
+    /// The stretch passes records that an operator has excused, and stops short of another.
+    SkipThenStop(DeadLetters, Phrase),
+}
+
+impl BadRecords {
+    pub fn letters(&self) -> Option<&DeadLetters> {
+        match self {
+            Self::Skip(letters) | Self::SkipThenStop(letters, _) => Some(letters),
+            Self::None | Self::Stop(_) => None,
+        }
+    }
 }
 
 /// Bad records as rows. The source chooses the columns, and no value in them may make a bad row.

@@ -1,7 +1,10 @@
 //! The loop. It alone moves a checkpoint, and tells a source of a stretch only once the store has
 //! committed it.
 
-use std::{mem, sync::Arc};
+use std::{
+    mem,
+    sync::{Arc, PoisonError},
+};
 
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -146,6 +149,7 @@ impl Follower {
             store: connected.ok_or_else(Error::cancelled)??,
             options: self.options.clone(),
             notices: self.notices.clone(),
+            status: self.status.clone(),
             interrupted: stop.child_token(),
         };
         let claim = context.interruptible(source.claim(context)).await?;
@@ -195,12 +199,16 @@ impl Follower {
             }
         };
         self.summary.add_stretch(&stretch);
+        self.status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .new_rows += stretch.rows as u64;
         source.committed(reader, outcome, context).await?;
         self.show_error(None);
         if stretch.records > 0 {
             self.retries.reset();
         }
-        if let BadRecords::Stop(fault) = stretch.bad {
+        if let BadRecords::Stop(fault) | BadRecords::SkipThenStop(_, fault) = stretch.bad {
             let remedy = option("on_error").set_to("skip");
             fail!(
                 BadRow,
@@ -224,7 +232,7 @@ impl Follower {
         separate: &mut Option<SeparateLetters>,
         context: &FollowContext,
     ) -> Result<()> {
-        let BadRecords::Skip(letters) = &stretch.bad else {
+        let Some(letters) = stretch.bad.letters() else {
             return Ok(());
         };
         if context.store.capabilities().several_tables {
@@ -329,7 +337,7 @@ async fn take_entries(
     if !imports_rows {
         entries.clear();
     }
-    if several_tables && let BadRecords::Skip(letters) = &stretch.bad {
+    if several_tables && let Some(letters) = stretch.bad.letters() {
         entries.push(letters_entry(letters.rows.clone(), &context.options));
     }
     Ok(entries)

@@ -48,10 +48,10 @@ impl RunSummary {
         if stretch.records == 0 {
             return;
         }
-        let letters = match &stretch.bad {
-            BadRecords::Skip(letters) => letters.places.len() as u64,
-            BadRecords::None | BadRecords::Stop(_) => 0,
-        };
+        let letters = stretch
+            .bad
+            .letters()
+            .map_or(0, |letters| letters.places.len() as u64);
         self.report.status = Status::Committed;
         self.report.tombstones += stretch.skipped_deletes as u64;
         self.leading_table().rejected += letters;

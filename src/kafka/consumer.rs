@@ -1,7 +1,7 @@
 //! A consumer as the command, the service and the library start it: a topic, and the loop that
 //! follows it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
@@ -55,11 +55,20 @@ impl Consumer {
     /// since it grows.
     pub async fn serve(mut self, stop: CancellationToken) {
         self.options.spelling = Spelling::Keys;
-        let follower = Follower::new(self.engine, self.options, self.on_notice, self.status);
+        let follower = Follower::new(
+            self.engine,
+            self.options,
+            self.on_notice,
+            self.status.clone(),
+        );
         let Err(cause) = follower.run(&mut self.source, &stop).await else {
             return;
         };
         tracing::error!(error = %cause.spelt(Spelling::Keys), "the consumer has stopped");
+        self.status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .has_stopped = true;
         stop.run_until_cancelled(self.source.observe_lag()).await;
     }
 }

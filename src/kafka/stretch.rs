@@ -151,13 +151,19 @@ impl OpenBatch {
         positions: &ReadPositions,
         context: &FollowContext,
     ) -> Result<Stretch> {
-        let bad = self.bad_messages();
-        let stops = !bad.is_empty() && !context.skips_bad_records();
+        let is_skipped = |bad: &BadMessage| {
+            context.skips_bad_records()
+                || context.is_excused(bad.message.partition(), bad.message.offset())
+        };
+        let (mut skipped, stopping): (Vec<_>, Vec<_>) =
+            self.bad_messages().into_iter().partition(is_skipped);
+        let stops = !stopping.is_empty();
         let next = if stops {
-            self.next_short_of(&bad, &positions.next, options)
+            self.next_short_of(&stopping, &positions.next, options)
         } else {
             self.next_before(self.range.end, &positions.next)
         };
+        skipped.retain(|bad| !stops || is_before(bad.message, &next));
         let mut records = 0;
         let mut skipped_tombstones = 0;
         for at in self.range.clone() {
@@ -179,7 +185,13 @@ impl OpenBatch {
             rows: rows.row_messages.len(),
             records,
             skipped_deletes: skipped_tombstones,
-            bad: bad_records(&bad, &options.topic, positions, context)?,
+            bad: bad_records(
+                &skipped,
+                stopping.first(),
+                &options.topic,
+                positions,
+                context,
+            )?,
             progress: progress.clone(),
         };
         self.offered = OfferedStretch {
@@ -332,32 +344,36 @@ fn is_before(message: KafkaMessage, next: &ByPartition) -> bool {
 
 fn bad_records(
     bad: &[BadMessage],
+    stopping: Option<&BadMessage>,
     topic: &str,
     positions: &ReadPositions,
     context: &FollowContext,
 ) -> Result<BadRecords> {
-    let Some(first) = bad.first() else {
-        return Ok(BadRecords::None);
-    };
-    if !context.skips_bad_records() {
+    let fault = stopping.map(|first| {
         let partition = first.message.partition();
         let offset = first.message.offset();
-        let fault = phrase![
+        phrase![
             "topic {topic}, partition {partition}, offset {offset}: ",
             first.reason
-        ];
-        return Ok(BadRecords::Stop(fault));
+        ]
+    });
+    if bad.is_empty() {
+        return Ok(fault.map_or(BadRecords::None, BadRecords::Stop));
     }
     let place = |bad: &BadMessage| LetterPlace {
         part: bad.message.partition(),
         after: positions.position(bad.message.offset() + 1),
     };
-    Ok(BadRecords::Skip(DeadLetters {
+    let letters = DeadLetters {
         rows: letter_rows(topic, bad, context.spelling())?,
         identity: LETTER_IDENTITY,
         places: bad.iter().map(place).collect(),
         has_reached: |stored, place| TopicPosition::from(stored).has_reached(place.into()),
-    }))
+    };
+    Ok(match fault {
+        Some(fault) => BadRecords::SkipThenStop(letters, fault),
+        None => BadRecords::Skip(letters),
+    })
 }
 
 /// Leaves out the types of columns that the user declared. Such a value is read straight as its

@@ -32,6 +32,11 @@ CREATE INDEX IF NOT EXISTS _weirgate_jobs_live ON _weirgate_jobs (state) WHERE s
 CREATE TABLE IF NOT EXISTS _weirgate_jobs_parts (
   job TEXT NOT NULL, token TEXT NOT NULL, table_name TEXT NOT NULL, row_count BIGINT NOT NULL, PRIMARY KEY (job, token));";
 
+/// These hold nothing that must last, so a ledger that lacks them gets them with no new version.
+const PRESENCE_TABLES: &str = "
+CREATE TABLE IF NOT EXISTS _weirgate_jobs_replicas (holder TEXT NOT NULL PRIMARY KEY, seen BIGINT NOT NULL, presence TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS _weirgate_jobs_orders (id TEXT NOT NULL PRIMARY KEY, created BIGINT NOT NULL, body TEXT NOT NULL)";
+
 pub(super) struct LedgerDatabase {
     database: Box<dyn Autocommit>,
     connections: Semaphore,
@@ -70,6 +75,14 @@ impl LedgerDatabase {
                 "it has {}",
                 newer_format(version, FORMAT_VERSION)
             );
+        }
+        let orders = self
+            .database
+            .query("SELECT id FROM _weirgate_jobs_orders LIMIT 1", &[]);
+        if orders.await.is_err()
+            && let Err(error) = self.database.define(PRESENCE_TABLES).await
+        {
+            tracing::warn!(%error, "the ledger has no tables for replicas and orders, so the status page shows one replica, and no consumer can be resumed; let its role create tables once");
         }
         Ok(())
     }

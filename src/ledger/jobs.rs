@@ -13,13 +13,15 @@ use super::{
 };
 use crate::{error::Result, store::text_at};
 
+const JOBS_A_STATEMENT: usize = 100;
 const LIVE: &str = "state IN ('open', 'running')";
 /// `$1` is this replica.
 const LEASED_HERE: &str = "state = 'running' AND holder = $1 AND held = 1";
 const SET_CANCELLED: &str = "state = 'cancelled', outcome = $2, due = NULL";
 
 pub(crate) struct JobLedger {
-    database: LedgerDatabase,
+    pub(super) database: LedgerDatabase,
+
     /// This replica's name, which no other process ever had.
     holder: String,
     lease: Duration,
@@ -57,6 +59,10 @@ impl JobLedger {
             holder: format!("{host}-{}", &instance[20..]),
             lease,
         })
+    }
+
+    pub fn holder(&self) -> &str {
+        &self.holder
     }
 
     pub async fn prepare(&self) -> Result<()> {
@@ -147,6 +153,43 @@ impl JobLedger {
             .records(&sql, &[&job.store, &origin, &self.holder, &definition])
             .await?;
         added.pop().ok_or_else(|| damaged("a new job is missing"))
+    }
+
+    /// Adds jobs that this replica has run to their end.
+    pub async fn add_ended(&self, jobs: &[JobRecord]) -> Result<()> {
+        for jobs in jobs.chunks(JOBS_A_STATEMENT) {
+            let mut rows = Vec::new();
+            let mut texts = vec![self.holder.clone()];
+            for job in jobs {
+                let JobRecord { id, state, .. } = job;
+                let [store, origin, outcome] = [1, 2, 3].map(|next| texts.len() + next);
+                let took = (job.updated - job.created).num_milliseconds().max(0);
+                rows.push(format!(
+                    "('{id}', ${store}, '{state}', ${origin}, $1, 1, 1, 0, NULL, NOW - {took}, NOW, \
+                     '[0,0,0]', 'null', NULL, ${outcome})"
+                ));
+                texts.extend([
+                    job.store.clone(),
+                    to_json(&job.origin)?,
+                    to_json(&job.outcome)?,
+                ]);
+            }
+            let sql = format!(
+                "INSERT INTO _weirgate_jobs VALUES {} ON CONFLICT DO NOTHING",
+                rows.join(", ")
+            );
+            let parameters = Vec::from_iter(texts.iter().map(String::as_str));
+            self.database.query(&sql, &parameters).await?;
+        }
+        Ok(())
+    }
+
+    /// This replica's running jobs that a caller has asked to cancel.
+    pub async fn cancelled_jobs(&self) -> Result<HashSet<Uuid>> {
+        let sql =
+            format!("SELECT id FROM _weirgate_jobs WHERE {LIVE} AND {LEASED_HERE} AND cancel = 1");
+        let rows = self.database.query(&sql, &[&self.holder]).await?;
+        rows.iter().map(id_of).collect()
     }
 
     pub async fn get(&self, job: Uuid) -> Result<Option<JobRecord>> {

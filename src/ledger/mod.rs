@@ -6,12 +6,16 @@
 mod database;
 mod id_prefix;
 mod jobs;
+mod presence;
 mod record;
 mod rows;
 
 pub(crate) use id_prefix::IdPrefix;
 pub(crate) use jobs::{JobFilter, JobLedger, LeaseStatus, Renewal};
+pub(crate) use presence::{
+    ConsumerListing, LaneStatus, Presence, ResumeOrder, StreamStatus, TableRate,
+};
 pub(crate) use record::{
-    JobDefinition, JobKind, JobOrigin, JobOutcome, JobProgress, JobRecord, JobState, StagedPart,
-    Trace, without_values,
+    JobActivity, JobDefinition, JobKind, JobOrigin, JobOutcome, JobProgress, JobRecord, JobState,
+    StagedPart, Trace, without_values,
 };

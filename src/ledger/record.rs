@@ -8,6 +8,7 @@ use uuid::Uuid;
 use crate::{
     error::{Error, ErrorKind, Result},
     phrase::Spelling,
+    pipeline::Phase,
     spec::{Report, Status, TableReport, TableScope},
 };
 
@@ -69,6 +70,9 @@ shown_as_stored!(JobState, JobKind);
 pub(crate) struct Trace {
     pub trace_id: String,
     pub parent_id: String,
+    /// The caller does not record this trace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unsampled: bool,
 }
 
 /// Who asked for what.
@@ -98,6 +102,13 @@ pub(crate) struct JobProgress {
     pub bytes: u64,
     pub total_bytes: u64,
     pub rows: u64,
+}
+
+/// What a running job is busy with.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JobActivity {
+    pub phase: Phase,
+    pub waits_for: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -178,6 +189,8 @@ pub(crate) struct JobRecord {
     pub created: DateTime<Utc>,
     pub updated: DateTime<Utc>,
     pub progress: JobProgress,
+    /// From its replica's presence, and not from its row.
+    pub activity: Option<JobActivity>,
     pub outcome: Option<JobOutcome>,
 }
 
@@ -194,6 +207,7 @@ impl JobRecord {
             created: Utc::now(),
             updated: Utc::now(),
             progress: JobProgress::default(),
+            activity: None,
             outcome: None,
         }
     }

@@ -59,6 +59,7 @@ pub(super) fn record_of(row: &TextRow) -> Result<JobRecord> {
             total_bytes,
             rows,
         },
+        activity: None,
         outcome: json_at(row, 10)?,
     })
 }

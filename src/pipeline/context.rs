@@ -1,8 +1,11 @@
 //! What all the actors of one job share.
 
-use std::sync::{
-    Arc, Mutex, PoisonError,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::SystemTime,
 };
 
 use async_trait::async_trait;
@@ -27,7 +30,8 @@ pub struct Progress {
     bytes: AtomicU64,
     total_bytes: AtomicU64,
     rows: AtomicU64,
-    phase: Mutex<Phase>,
+    /// Each with its start. The last one goes on.
+    phases: Mutex<Vec<(Phase, SystemTime)>>,
 }
 
 /// What a job is busy with.
@@ -66,12 +70,26 @@ impl Progress {
         self.rows.load(Relaxed)
     }
 
+    pub(crate) fn phases(&self) -> Vec<(Phase, SystemTime)> {
+        self.phases
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
     pub(crate) fn phase(&self) -> Phase {
-        *self.phase.lock().unwrap_or_else(PoisonError::into_inner)
+        let phases = self.phases.lock().unwrap_or_else(PoisonError::into_inner);
+        phases.last().map(|(phase, _)| *phase).unwrap_or_default()
     }
 
     pub(crate) fn enter(&self, phase: Phase) {
-        *self.phase.lock().unwrap_or_else(PoisonError::into_inner) = phase;
+        /// An import of many commits goes back and forth without end.
+        const KEPT_PHASES: usize = 32;
+        let mut phases = self.phases.lock().unwrap_or_else(PoisonError::into_inner);
+        if phases.last().is_none_or(|(last, _)| *last != phase) {
+            phases.truncate(KEPT_PHASES - 1);
+            phases.push((phase, SystemTime::now()));
+        }
     }
 
     pub(crate) fn advance(&self, bytes: u64, rows: u64) {
@@ -127,10 +145,9 @@ pub(crate) struct JobOptions {
     /// The stores that a source may name.
     pub stores: std::collections::HashMap<String, StoreHandle>,
     pub lease: Option<Arc<dyn Lease>>,
-    /// Where a stream would be spooled, the import fails with [`Error::needs_spool`] instead.
-    pub hands_back_streams: bool,
-    /// The caller removes expired keys, so the import does not.
-    pub caller_forgets_keys: bool,
+    /// A replica runs the job. It opens the job's span, removes expired keys, and spools a stream
+    /// itself when the import fails with [`Error::needs_spool`].
+    pub is_served: bool,
     /// For a batch of a followed source: how its checkpoint moves, and how far its report says that
     /// the source has come.
     pub advance: Option<Arc<Advance>>,

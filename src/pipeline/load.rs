@@ -129,7 +129,7 @@ impl RowSource {
 
     /// A job with a place among the service's does not keep it while it waits for a stream's end.
     fn check_may_wait(&self, job: &JobContext) -> Result<()> {
-        if job.options.hands_back_streams && self.is_unspent() {
+        if job.options.is_served && self.is_unspent() {
             return Err(Error::needs_spool());
         }
         Ok(())
@@ -143,7 +143,7 @@ impl RowSource {
         };
         let name = name.to_owned();
         let runtime = Handle::current();
-        let (input, _) = job
+        let input = job
             .blocking(move |stop| stream.spool(&name, &runtime, stop))
             .await?;
         Ok(Self::Inputs(vec![Arc::new(input)]))

@@ -57,6 +57,6 @@ pub(crate) use outcome::{Imported, RefusedRow, RowBatch, RowOutcomes};
 pub(crate) use preview::plan;
 pub(crate) use query::Query;
 pub(crate) use small::{Prepared, Preparer, Recipe, SmallImport};
-pub(crate) use stream::{Incoming, Patience};
+pub(crate) use stream::{BatchSpool, Incoming, Patience};
 pub(crate) use supervisor::import;
 pub(crate) use workers::WorkerPool;

@@ -52,12 +52,18 @@ impl Patience {
     }
 }
 
+/// Batches on disk. The file is made when it is first needed, and every call blocks.
+pub(crate) struct BatchSpool {
+    schema: SchemaRef,
+    writer: Option<StreamWriter<Spool>>,
+}
+
 /// A stream of batches, with the copy of those that were taken.
 pub(crate) struct Incoming {
-    pub schema: SchemaRef,
+    schema: SchemaRef,
     pub batches: Batches,
-    /// All that was taken so far. A full disk matters only once the copy is needed.
-    copy: Option<Result<StreamWriter<Spool>>>,
+    /// A full disk matters only once the copy is needed.
+    copy: Result<BatchSpool>,
 }
 
 fn unwritable(cause: ArrowError) -> Error {
@@ -68,50 +74,68 @@ fn unwritable(cause: ArrowError) -> Error {
     }
 }
 
-impl Incoming {
-    pub fn new(schema: SchemaRef, batches: Batches) -> Self {
+impl BatchSpool {
+    pub fn new(schema: SchemaRef) -> Self {
         Self {
             schema,
-            batches,
-            copy: None,
+            writer: None,
         }
     }
 
-    fn copy(&mut self) -> Result<StreamWriter<Spool>> {
-        self.copy.take().unwrap_or_else(|| {
-            StreamWriter::try_new(Spool::new()?, &self.schema).map_err(unwritable)
-        })
+    fn take_writer(&mut self) -> Result<StreamWriter<Spool>> {
+        match self.writer.take() {
+            Some(writer) => Ok(writer),
+            None => StreamWriter::try_new(Spool::new()?, &self.schema).map_err(unwritable),
+        }
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let writer = self.take_writer()?;
+        self.writer.insert(writer).write(batch).map_err(unwritable)
+    }
+
+    pub fn finish(mut self, name: &str) -> Result<Input> {
+        let spool = self.take_writer()?.into_inner().map_err(unwritable)?;
+        Input::spooled(name, spool, Format::Arrow)
+    }
+}
+
+impl Incoming {
+    pub(super) fn new(schema: SchemaRef, batches: Batches) -> Self {
+        Self {
+            copy: Ok(BatchSpool::new(schema.clone())),
+            schema,
+            batches,
+        }
     }
 
     pub(super) fn keep(&mut self, batch: &RecordBatch) {
-        let written = self.copy().and_then(|mut copy| {
-            copy.write(batch).map_err(unwritable)?;
-            Ok(copy)
-        });
-        self.copy = Some(written);
+        if let Ok(copy) = &mut self.copy
+            && let Err(cause) = copy.write(batch)
+        {
+            self.copy = Err(cause);
+        }
     }
 
-    /// Reads the stream to its end, onto disk, and counts the rows that this call read. It blocks.
-    pub fn spool(
+    pub fn into_copy(self) -> Result<BatchSpool> {
+        self.copy
+    }
+
+    /// Reads the stream to its end, onto disk. It blocks.
+    pub(super) fn spool(
         mut self,
         name: &str,
         runtime: &Handle,
         stop: &CancellationToken,
-    ) -> Result<(Input, u64)> {
-        let mut copy = self.copy()?;
-        let mut rows = 0;
+    ) -> Result<Input> {
+        let mut copy = self.copy?;
         while let Some(batch) = runtime
             .block_on(stop.run_until_cancelled(self.batches.next()))
             .ok_or_else(Error::cancelled)?
         {
-            let batch = with_schema(batch?, &self.schema, name)?;
-            rows += batch.num_rows() as u64;
-            copy.write(&batch).map_err(unwritable)?;
+            copy.write(&with_schema(batch?, &self.schema, name)?)?;
         }
-        Ok((
-            Input::spooled(name, copy.into_inner().map_err(unwritable)?, Format::Arrow)?,
-            rows,
-        ))
+        copy.finish(name)
     }
 }
 

@@ -3,7 +3,10 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
     task::{Context, Poll, ready},
 };
 
@@ -13,10 +16,47 @@ use http_body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Status, body::Body};
 
+use crate::service::SMALL_PUSH_BYTES;
+
 /// The bytes of a gRPC message's header: a flag for compression, and the length.
 const HEADER: usize = 5;
 /// The bytes that one permit stands for.
 const UNIT: usize = 1024;
+
+/// In every request's extensions. While it is closed, a message that is not small stays unread
+/// after its header. The task that polls the body must then look here, since nothing wakes it.
+#[derive(Clone, Default)]
+pub(super) struct Gate(Arc<GateState>);
+
+#[derive(Default)]
+struct GateState {
+    is_closed: AtomicBool,
+    held_back: AtomicUsize,
+}
+
+impl Gate {
+    pub fn close(&self) {
+        self.0.is_closed.store(true, SeqCst);
+    }
+
+    pub fn open(&self) {
+        self.0.is_closed.store(false, SeqCst);
+        self.0.held_back.store(0, SeqCst);
+    }
+
+    /// The size of the message that waits at the gate.
+    pub fn held_back(&self) -> Option<usize> {
+        Some(self.0.held_back.load(SeqCst)).filter(|bytes| *bytes > 0)
+    }
+
+    fn holds(&self, bytes: usize) -> bool {
+        let holds = bytes > SMALL_PUSH_BYTES && self.0.is_closed.load(SeqCst);
+        if holds {
+            self.0.held_back.store(bytes, SeqCst);
+        }
+        holds
+    }
+}
 
 /// The room that all messages above the ordinary size share.
 #[derive(Clone)]
@@ -41,12 +81,17 @@ impl Allowance {
     }
 
     /// In the new body each header is a frame of its own, and no frame crosses a message's end.
-    pub fn ration(&self, request: http::Request<Body>) -> http::Request<Body> {
+    pub fn ration(&self, mut request: http::Request<Body>) -> http::Request<Body> {
+        let gate = request
+            .extensions_mut()
+            .get_or_insert_default::<Gate>()
+            .clone();
         let allowance = self.clone();
         request.map(|body| {
             Body::new(RationedBody {
                 body,
                 allowance,
+                gate,
                 unread: Bytes::new(),
                 header: Vec::new(),
                 left: 0,
@@ -60,6 +105,7 @@ impl Allowance {
 struct RationedBody {
     body: Body,
     allowance: Allowance,
+    gate: Gate,
     /// What `body` has given, and is not yet passed on.
     unread: Bytes,
     /// The next message's header so far.
@@ -103,6 +149,9 @@ impl http_body::Body for RationedBody {
         let this = self.get_mut();
         let data = |bytes: Bytes| Poll::Ready(Some(Ok(Frame::data(bytes))));
         loop {
+            if this.header.len() == HEADER && this.gate.holds(this.left) {
+                return Poll::Pending;
+            }
             if let Some(turn) = &mut this.turn {
                 this.permit = ready!(turn.poll_unpin(context));
                 this.turn = None;

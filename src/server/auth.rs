@@ -1,19 +1,20 @@
 //! Who is calling: the configured tokens, and what a request's headers say about its caller.
 
-use std::sync::Arc;
+use std::{net::IpAddr, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use http::HeaderMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use subtle::{ConditionallySelectable, ConstantTimeEq};
-use tonic::{Request, Status, metadata::MetadataMap, service::Interceptor};
 
 use super::{
     caller::{Caller, Right},
+    limits::{LimitSettings, TokenLimits},
     wire::{FLAG_SPELLING, SPELLING_HEADER},
 };
 use crate::{
-    error::{Result, fail},
+    error::{Result, error, fail},
     ledger::Trace,
     phrase::Spelling,
     service::Requester,
@@ -30,10 +31,13 @@ const SHORTEST_SECRET: usize = 16;
 pub(super) struct TokenSettings {
     #[serde(deserialize_with = "keys::text")]
     secret: Option<String>,
+    pub secret_file: Option<PathBuf>,
     stores: Option<Vec<String>>,
     tables: TableScope,
     allow: Option<Vec<Right>>,
     sources: Option<Vec<String>>,
+    rate: Option<NonZeroU32>,
+    concurrency: Option<NonZeroU32>,
 }
 
 checked_keys!(TokenSettings);
@@ -81,7 +85,7 @@ impl TokenSettings {
         if self.allow.as_ref().is_some_and(Vec::is_empty) {
             fail!(
                 Usage,
-                "token {name:?} allows nothing; give it read or write, or remove it"
+                "token {name:?} allows nothing; give it read, write or append, or remove it"
             );
         }
         let requester = Requester {
@@ -95,7 +99,26 @@ impl TokenSettings {
             rights: self.allow.clone(),
             source_stores,
             is_limited: !self.is_unlimited(),
+            ..Caller::default()
         })
+    }
+
+    /// This blocks, if the secret is in a file.
+    fn secret(&self, name: &str) -> Result<String> {
+        match (&self.secret, &self.secret_file) {
+            (Some(_), Some(_)) => fail!(
+                Usage,
+                "token {name:?} has both secret and secret_file; keep one"
+            ),
+            (_, Some(path)) => std::fs::read_to_string(path).map_err(|cause| {
+                error!(
+                    Usage,
+                    "token {name:?}: cannot read {}: {cause}",
+                    path.display()
+                )
+            }),
+            (secret, None) => Ok(secret.clone().unwrap_or_default()),
+        }
     }
 }
 
@@ -103,21 +126,23 @@ impl TokenSettings {
 struct KnownToken {
     hash: blake3::Hash,
     caller: Caller,
+    limits: Arc<TokenLimits>,
 }
 
-/// Refuses a request, or adds its [`Caller`], before the request's body is read.
-#[derive(Clone)]
-pub(super) struct Authenticator(Arc<[KnownToken]>);
+pub(super) struct Tokens(Vec<KnownToken>);
 
-impl Authenticator {
+impl Tokens {
+    /// A token that `former` has with the same limits goes on counting against them. This blocks.
     pub fn new<'a>(
         tokens: &IndexMap<String, TokenSettings>,
         stores: impl Iterator<Item = &'a str>,
+        former: Option<&Self>,
     ) -> Result<Self> {
         let stores: Vec<&str> = stores.collect();
         let mut known: Vec<KnownToken> = Vec::new();
         for (name, token) in tokens {
-            let secret = token.secret.as_deref().unwrap_or_default().trim();
+            let secret = token.secret(name)?;
+            let secret = secret.trim();
             let hash = blake3::hash(secret.as_bytes());
             if secret.len() < SHORTEST_SECRET
                 || !secret.bytes().all(|byte| byte.is_ascii_graphic())
@@ -129,53 +154,80 @@ impl Authenticator {
                      visible ASCII characters"
                 );
             }
-            let caller = token.caller(name, &stores)?;
-            known.push(KnownToken { hash, caller });
+            let mut caller = token.caller(name, &stores)?;
+            caller.requester.has_rivals = tokens.len() > 1;
+            caller.secret_hash = Some(hash);
+            let settings = LimitSettings {
+                rate: token.rate,
+                concurrency: token.concurrency,
+            };
+            let is_same = |other: &&KnownToken| {
+                other.caller.requester.name.as_ref() == Some(name)
+                    && other.limits.settings == settings
+            };
+            let limits = match former.and_then(|former| former.0.iter().find(is_same)) {
+                Some(former) => former.limits.clone(),
+                None => Arc::new(TokenLimits::new(settings)),
+            };
+            known.push(KnownToken {
+                hash,
+                caller,
+                limits,
+            });
         }
-        Ok(Self(known.into()))
+        Ok(Self(known))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Compares with every token, so that the time taken tells nothing.
-    fn find(&self, secret: &str) -> Option<&Caller> {
-        let given = blake3::hash(secret.as_bytes());
+    fn find(&self, given: blake3::Hash) -> Option<&KnownToken> {
         let mut found = u64::MAX;
         for (position, token) in (0..).zip(self.0.iter()) {
             found.conditional_assign(&position, token.hash.as_bytes().ct_eq(given.as_bytes()));
         }
-        let token = self.0.get(usize::try_from(found).ok()?)?;
-        Some(&token.caller)
+        self.0.get(usize::try_from(found).ok()?)
     }
-}
 
-impl Interceptor for Authenticator {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let headers = request.metadata();
-        let caller = if self.0.is_empty() {
-            Some(Caller::default())
-        } else {
-            secret(headers).and_then(|secret| self.find(&secret).cloned())
-        };
-        let Some(mut caller) = caller else {
-            return Err(Status::unauthenticated(
-                "the token is missing or wrong; send the header `authorization: Bearer TOKEN`",
-            ));
-        };
+    /// What a caller who was let in earlier may do now. None if its token has been withdrawn.
+    pub fn current<'a>(&'a self, caller: &'a Caller) -> Option<&'a Caller> {
+        if self.is_empty() {
+            return Some(caller);
+        }
+        Some(&self.find(caller.secret_hash?)?.caller)
+    }
+
+    /// None if the token is missing or wrong, and an error if it is past its limits.
+    pub fn caller(&self, headers: &HeaderMap, address: Option<IpAddr>) -> Result<Option<Caller>> {
+        let mut caller = Caller::default();
+        if !self.is_empty() {
+            let given = secret(headers).map(|secret| blake3::hash(secret.as_bytes()));
+            let Some(token) = given.and_then(|given| self.find(given)) else {
+                return Ok(None);
+            };
+            caller = Caller {
+                _permit: token.limits.admit(token.caller.requester.name.as_deref())?,
+                ..token.caller.clone()
+            };
+        }
+        caller.requester.address = address;
         caller.requester.trace = header(headers, "traceparent").and_then(trace);
         caller.requester.spelling = match header(headers, SPELLING_HEADER) {
             Some(FLAG_SPELLING) => Spelling::Flags,
             _ => Spelling::Keys,
         };
-        request.extensions_mut().insert(caller);
-        Ok(request)
+        Ok(Some(caller))
     }
 }
 
-fn header<'a>(headers: &'a MetadataMap, name: &str) -> Option<&'a str> {
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
 /// A bearer token, or the password with which a client shakes hands.
-pub(super) fn secret(headers: &MetadataMap) -> Option<String> {
+pub(super) fn secret(headers: &HeaderMap) -> Option<String> {
     let (scheme, value) = header(headers, "authorization")?.split_once(' ')?;
     let value = value.trim();
     if scheme.eq_ignore_ascii_case("bearer") {
@@ -213,5 +265,6 @@ fn trace(header: &str) -> Option<Trace> {
     is_valid.then(|| Trace {
         trace_id: trace_id.to_owned(),
         parent_id: parent_id.to_owned(),
+        is_unsampled: u8::from_str_radix(flags, 16).is_ok_and(|flags| flags & 1 == 0),
     })
 }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::limits::CallPermit;
 use crate::{
     error::{Result, fail},
     ledger::{JobRecord, without_values},
@@ -15,6 +16,8 @@ use crate::{
 pub(super) enum Right {
     Read,
     Write,
+    /// A part of `Write`: adding rows, and the tables and columns that they need.
+    Append,
 }
 
 /// In the extensions of every request that was let in. The default caller may do everything, and a
@@ -28,6 +31,9 @@ pub(super) struct Caller {
     pub source_stores: Option<Vec<String>>,
     /// Whether anything narrows the token.
     pub is_limited: bool,
+    /// Of the secret that the caller gave.
+    pub secret_hash: Option<blake3::Hash>,
+    pub _permit: CallPermit,
 }
 
 impl Caller {
@@ -38,9 +44,9 @@ impl Caller {
     }
 
     fn has_right(&self, right: Right) -> bool {
-        self.rights
-            .as_ref()
-            .is_none_or(|rights| rights.contains(&right))
+        self.rights.as_ref().is_none_or(|rights| {
+            rights.contains(&right) || (right == Right::Append && rights.contains(&Right::Write))
+        })
     }
 
     fn has_table(&self, table: &str) -> bool {
@@ -61,12 +67,29 @@ impl Caller {
             Some(Right::Read) => {
                 fail!(Denied, "this token may not read; ask the server's operator")
             }
-            Some(Right::Write) => fail!(
+            Some(Right::Write) if self.has_right(Right::Append) => fail!(
+                Denied,
+                "this token may only append rows; ask the server's operator"
+            ),
+            Some(Right::Write | Right::Append) => fail!(
                 Denied,
                 "this token may not write; ask the server's operator"
             ),
             None => Ok(()),
         }
+    }
+
+    /// A token that may only append may still feed, commit and cancel the jobs that it began.
+    pub fn check_job(&self, job: &JobRecord, right: Option<Right>) -> Result<()> {
+        let is_own_write = right == Some(Right::Write) && self.began(job);
+        self.check(
+            &job.store,
+            if is_own_write {
+                Some(Right::Append)
+            } else {
+                right
+            },
+        )
     }
 
     /// A token with no `sources` of its own may copy what it could also read.

@@ -1,11 +1,6 @@
 //! The service's settings, from its YAML file and its flags.
 
-use std::{
-    collections::HashMap,
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::HashMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -17,21 +12,15 @@ use super::{
 use crate::{
     error::{Result, fail},
     phrase::{Phrase, option, phrase},
-    pipeline_file::{StoreSettings, stores, variables::from_yaml_with},
-    service::ReplicaSettings,
+    pipeline_file::{StoreSettings, stores},
+    service::{ReplicaSettings, SourceGuards},
     source::SourceGuard,
     spec::{
-        ConsumeSpec, Period, Size,
+        ConsumeSpec, Period, Retention, Size,
         keys::{self, checked_keys},
         unique,
     },
 };
-
-/// All that a server is told.
-#[derive(Default)]
-pub struct ServerConfig {
-    pub(super) settings: ServerSettings,
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -73,7 +62,7 @@ pub(crate) struct ServerSettings {
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(deserialize_with = "keys::list")]
     pub(super) allow_options: Vec<String>,
-    /// Where Flight, the control plane and health listen; 127.0.0.1:8815 by default
+    /// Where Flight, gRPC, HTTP pushes and the status page listen; 127.0.0.1:8815 by default
     #[cfg_attr(feature = "cli", arg(long, value_name = "ADDR"))]
     listen: Option<String>,
     /// Where /metrics, /healthz and /readyz are; 127.0.0.1:9464 by default
@@ -81,7 +70,7 @@ pub(crate) struct ServerSettings {
     http: Option<String>,
     /// How logs are written; json by default
     #[cfg_attr(feature = "cli", arg(long, value_enum))]
-    log_format: Option<LogFormat>,
+    pub(super) log_format: Option<LogFormat>,
     /// Listen beyond loopback, though callers are not authenticated
     #[cfg_attr(feature = "cli", arg(long))]
     pub(super) allow_unauthenticated: bool,
@@ -129,12 +118,23 @@ pub(crate) struct ServerSettings {
     /// The largest Flight message, and what it may inflate to; 256MiB by default
     #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE"))]
     max_message_size: Option<Size>,
-    /// The most that one push, part or upload may send; no limit by default
+    /// The most that one push, part or upload may send; by default no limit, but 4GiB over HTTP
     #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE"))]
     pub(super) max_stream_size: Option<Size>,
     /// How long a client may be silent; 5m by default
     #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
     idle_timeout: Option<Period>,
+    /// How long stores keep the keys and receipts of HTTP pushes and named streams, unless those
+    /// say otherwise; 7d by default
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
+    keep_keys: Option<Retention>,
+    /// The gRPC address of an OpenTelemetry collector, to which traces are sent; none by default
+    #[cfg_attr(feature = "cli", arg(long, value_name = "URL"))]
+    otlp_endpoint: Option<String>,
+    /// The file's keys and values, by which a later reading is compared with this one.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
+    pub(super) as_written: serde_norway::Mapping,
 }
 
 checked_keys!(ServerSettings, TlsSettings);
@@ -161,9 +161,15 @@ impl ServerSettings {
         self.memory.map_or(256 << 20, Size::bytes)
     }
 
-    /// The other half is for messages: those on their way, and those being cut into chunks.
+    /// The other half is for messages: those on their way, those being cut into chunks, and small
+    /// pushes.
     pub(super) fn rows_memory(&self) -> usize {
         self.memory() / 2
+    }
+
+    pub(super) fn keep_keys(&self) -> Retention {
+        let week = Period(Duration::from_secs(7 * 86_400));
+        self.keep_keys.unwrap_or(Retention::For(week))
     }
 
     pub(super) fn grace_period(&self) -> Duration {
@@ -243,6 +249,19 @@ impl ServerSettings {
     }
 
     /// This blocks, to resolve the allowed folders.
+    pub(super) fn source_guards(&self) -> Result<SourceGuards> {
+        let of_server = self.guard_of_server()?;
+        Ok(SourceGuards {
+            of_tokens: self.token_guards(&of_server)?,
+            // Where there are tokens, a job whose token is no longer configured may read nothing.
+            default: if self.tokens.is_empty() {
+                of_server
+            } else {
+                self.guard_of_token(&[])?
+            },
+        })
+    }
+
     pub(super) fn for_replica(&self) -> Result<ReplicaSettings> {
         let lease = or_seconds(self.lease, 30);
         if lease < Duration::from_secs(1) || self.max_connection_age().is_zero() {
@@ -251,22 +270,13 @@ impl ServerSettings {
                 "`lease` must be at least 1s, and `max_connection_age` more than 0"
             );
         }
-        let of_server = self.guard_of_server()?;
-        let token_guards = self.token_guards(&of_server)?;
-        // Where there are tokens, a job whose token is no longer configured may read nothing.
-        let guard = if self.tokens.is_empty() {
-            of_server
-        } else {
-            self.guard_of_token(&[])?
-        };
         let ledger = self.ledger.as_deref().unwrap_or("sqlite:weirgate-jobs.db");
         let staging = self.staging.as_deref().unwrap_or("weirgate-staging");
         Ok(ReplicaSettings {
             ledger: ledger.to_owned(),
             staging: staging.to_owned(),
-            guard,
-            token_guards,
             memory: Size(self.rows_memory() as u64),
+            small_push_memory: self.memory() / 8,
             threads: self.threads.map_or(0, usize::from),
             max_imports: self.max_imports(),
             max_waiting: self.max_waiting(),
@@ -277,34 +287,25 @@ impl ServerSettings {
             grace_period: self.grace_period(),
             // Spooling expands what was compressed, and repeats dictionaries.
             max_batch: Size((self.max_message_bytes() as u64).saturating_mul(2)),
+            otlp_endpoint: self.otlp_endpoint.clone(),
         })
     }
 }
 
-impl ServerConfig {
-    /// Parses the text of the file at `path`, with `${VARIABLE}` from the environment.
-    pub fn parse(yaml: &str, path: &Path) -> Result<Self> {
-        let variable = |name: &str| std::env::var(name).ok();
-        let settings = from_yaml_with(yaml, &path.display().to_string(), &variable)?;
-        Ok(Self { settings })
-    }
-}
-
 #[cfg(feature = "cli")]
-impl ServerConfig {
-    /// Lets flags win over the file. `default_store` is the address of the store named `default`.
-    pub(crate) fn override_with(&mut self, flags: ServerSettings, default_store: Option<String>) {
-        let file = &mut self.settings;
+impl ServerSettings {
+    pub(super) fn override_with(&mut self, flags: &Self, default_store: Option<String>) {
+        let file = self;
         if let Some(address) = default_store {
             let name = crate::service::DEFAULT_STORE.to_owned();
             file.stores.insert(name, StoreSettings::at(address));
         }
         file.allow_unauthenticated |= flags.allow_unauthenticated;
-        file.allow_sources.extend(flags.allow_sources);
+        file.allow_sources.extend_from_slice(&flags.allow_sources);
         macro_rules! flags_win {
             ($($setting:ident),+) => {$(
                 if flags.$setting.is_some() {
-                    file.$setting = flags.$setting;
+                    file.$setting = Clone::clone(&flags.$setting);
                 }
             )+};
         }
@@ -326,11 +327,9 @@ impl ServerConfig {
             queue_timeout,
             max_message_size,
             max_stream_size,
-            idle_timeout
+            idle_timeout,
+            keep_keys,
+            otlp_endpoint
         );
-    }
-
-    pub(crate) fn log_format(&self) -> LogFormat {
-        self.settings.log_format.unwrap_or_default()
     }
 }

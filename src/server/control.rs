@@ -8,7 +8,7 @@ use tonic::{Request, Streaming};
 use super::{
     call::{Replies, Reply, answer, replies},
     caller::{Caller, Right},
-    listing,
+    listing::{self, JobsAsked},
     messages::Messages,
     proto::{ingest_service_server::IngestService, *},
     state::ServerState,
@@ -17,8 +17,8 @@ use super::{
 use crate::{
     engine::EntryRows,
     error::{Result, fail},
-    ledger::JobRecord,
-    service::DEFAULT_STORE,
+    ledger::{JobRecord, ResumeOrder},
+    service::{DEFAULT_STORE, Replica},
 };
 
 pub(super) struct ControlPlane(pub Arc<ServerState>);
@@ -59,6 +59,36 @@ fn states_from(
     stream::iter([Ok(first)]).chain(later)
 }
 
+/// One page of the jobs that a caller sees, and with the first page its consumers.
+async fn list(
+    replica: &Replica,
+    caller: &Caller,
+    request: ListJobsRequest,
+) -> Result<ListJobsResponse> {
+    let asked = JobsAsked {
+        store: &request.store,
+        state: wire::state_of(request.status()),
+        page_size: request.page_size,
+        page_token: &request.page_token,
+    };
+    let page = listing::jobs(replica, caller, asked).await?;
+    let mut consumers = listing::consumers(replica.consumers(), caller);
+    consumers.retain(|listing| {
+        request.page_token.is_empty()
+            && (request.store.is_empty() || request.store == listing.store)
+    });
+    let brief = |job: JobRecord| Job {
+        bad_rows: Vec::new(),
+        report_json: String::new(),
+        ..job.into()
+    };
+    Ok(ListJobsResponse {
+        jobs: page.jobs.into_iter().map(brief).collect(),
+        next_page_token: page.next_token.unwrap_or_default(),
+        consumers: consumers.into_iter().map(Consumer::from).collect(),
+    })
+}
+
 #[tonic::async_trait]
 impl IngestService for ControlPlane {
     type WatchJobStream = Replies<WatchJobResponse>;
@@ -67,8 +97,12 @@ impl IngestService for ControlPlane {
         answer(request, |caller, request| async move {
             let options = wire::options(request.into_inner().spec.unwrap_or_default())?;
             let import = self.0.authorize(&caller, options).await?;
-            let plan = |job: crate::Job, spec| job.plan_entry((spec, EntryRows::Sources), false);
-            let job = self.0.replica.plan(&caller.requester, import, plan).await?;
+
+            let job = self
+                .0
+                .replica
+                .plan(&caller.requester, import, EntryRows::Sources)
+                .await?;
             Ok(PlanJobResponse {
                 job: Some(job.into()),
             })
@@ -91,7 +125,7 @@ impl IngestService for ControlPlane {
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
         answer(request, |caller, request| async move {
             let messages = Messages::new(request, &self.0);
-            let job = upload::import(&self.0, caller, messages).await?;
+            let job = upload::import(&self.0, &caller, messages).await?;
             Ok(UploadResponse {
                 job: Some(job.into()),
             })
@@ -114,7 +148,7 @@ impl IngestService for ControlPlane {
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
         answer(request, |caller, request| async move {
-            Ok(listing::list(&self.0.replica, &caller, request.into_inner()).await?)
+            Ok(list(&self.0.replica, &caller, request.into_inner()).await?)
         })
         .await
     }
@@ -125,12 +159,13 @@ impl IngestService for ControlPlane {
                 .0
                 .job_by_prefix(&caller, &request.get_ref().id, None)
                 .await?;
-            let spelling = caller.requester.spelling;
+
             let states = states_from(first, self.0.clone(), caller.clone());
+            let watcher = caller.clone();
             let reply = move |job| WatchJobResponse {
-                job: Some(caller.shown(job).into()),
+                job: Some(watcher.shown(job).into()),
             };
-            Ok(replies(states.map_ok(reply), spelling))
+            Ok(replies(states.map_ok(reply), caller))
         })
         .await
     }
@@ -146,6 +181,22 @@ impl IngestService for ControlPlane {
             Ok(CancelJobResponse {
                 job: Some(caller.shown(job).into()),
             })
+        })
+        .await
+    }
+
+    async fn resume_consumer(
+        &self,
+        request: Request<ResumeConsumerRequest>,
+    ) -> Reply<ResumeConsumerResponse> {
+        answer(request, |caller, request| async move {
+            let ResumeConsumerRequest { name, skip } = request.into_inner();
+            let order = ResumeOrder {
+                consumer: name,
+                skip: skip.map(|at| (at.partition, at.offset)),
+            };
+            self.0.resume_consumer(&caller, order).await?;
+            Ok(ResumeConsumerResponse {})
         })
         .await
     }

@@ -83,7 +83,7 @@ fn info(descriptor: FlightDescriptor, ticket: Ticket) -> FlightInfo {
 }
 
 fn encoded(schema: SchemaRef, batches: Batches, caller: &Caller) -> Replies<FlightData> {
-    let batches = replies(batches, caller.requester.spelling).map_err(FlightError::from);
+    let batches = replies(batches, caller.clone()).map_err(FlightError::from);
     let messages = FlightDataEncoderBuilder::new()
         .with_schema(schema)
         .build(batches);
@@ -194,7 +194,7 @@ impl FlightService for Flight {
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Self::HandshakeStream> {
         let mut reply = Response::new(stream_of([HandshakeResponse::default()]));
-        if let Some(secret) = auth::secret(request.metadata())
+        if let Some(secret) = auth::secret(request.metadata().as_ref())
             && let Ok(header) = format!("Bearer {secret}").parse()
         {
             reply.metadata_mut().insert("authorization", header);

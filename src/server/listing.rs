@@ -1,97 +1,94 @@
-//! `ListJobs`: one page of the jobs that a caller sees, and with the first page its consumers.
+//! The jobs and the consumers that a caller sees.
 
-use super::{
-    caller::Caller,
-    proto::{self, ListJobsRequest, ListJobsResponse},
-    state::LEDGER_PAGE,
-    wire,
-};
+use super::caller::Caller;
 use crate::{
     error::{Result, error},
-    ledger::JobFilter,
+    ledger::{ConsumerListing, JobFilter, JobRecord, JobState},
     service::Replica,
 };
 
+/// How many jobs are read from the ledger at a time, before those that a caller sees are picked.
+pub(super) const LEDGER_PAGE: usize = 50;
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
+/// A caller who sees few of many jobs gets a short page, and a token for the next.
+const MOST_LEDGER_PAGES: usize = 200;
 
-pub(super) async fn list(
+/// What is empty or 0 was not given.
+#[derive(Default)]
+pub(super) struct JobsAsked<'a> {
+    pub store: &'a str,
+    pub state: Option<JobState>,
+    pub page_size: u32,
+    pub page_token: &'a str,
+}
+
+#[derive(Default)]
+pub(super) struct JobsPage {
+    /// The newest first, as the caller may see them.
+    pub jobs: Vec<JobRecord>,
+    pub next_token: Option<String>,
+}
+
+pub(super) async fn jobs(
     replica: &Replica,
     caller: &Caller,
-    request: ListJobsRequest,
-) -> Result<ListJobsResponse> {
-    let page_size = match request.page_size {
+    asked: JobsAsked<'_>,
+) -> Result<JobsPage> {
+    let page_size = match asked.page_size {
         0 => DEFAULT_PAGE,
         asked => LARGEST_PAGE.min(asked as usize),
     };
-    let store = Some(request.store.as_str()).filter(|store| !store.is_empty());
     let mut filter = JobFilter {
-        store,
-        state: wire::state_of(request.status()),
+        store: Some(asked.store).filter(|store| !store.is_empty()),
+        state: asked.state,
         ..JobFilter::default()
     };
-    let mut reply = ListJobsResponse::default();
-    if request.page_token.is_empty() {
-        reply.consumers = consumers(replica, caller, store);
-    } else {
-        let last_listed = request
-            .page_token
-            .parse()
-            .map_err(|_| error!(Usage, "the page token is not one that this service gave"))?;
-        filter.before = Some(last_listed);
+    if !asked.page_token.is_empty() {
+        let last_listed = asked.page_token.parse();
+        filter.before = Some(
+            last_listed
+                .map_err(|_| error!(Usage, "the page token is not one that this service gave"))?,
+        );
     }
-    // One job more than the page holds shows that there is a next page.
-    reply.jobs = jobs(replica, caller, filter, page_size + 1).await?;
-    if reply.jobs.len() > page_size {
-        reply.jobs.truncate(page_size);
-        reply.next_page_token = reply.jobs[page_size - 1].id.clone();
-    }
-    Ok(reply)
-}
-
-/// At least `wanted` jobs, if there are as many.
-async fn jobs(
-    replica: &Replica,
-    caller: &Caller,
-    mut filter: JobFilter<'_>,
-    wanted: usize,
-) -> Result<Vec<proto::Job>> {
-    let mut jobs = Vec::new();
+    let mut page = JobsPage::default();
     // No store has a NUL in its name, and PostgreSQL would refuse the parameter.
-    if filter.store.is_some_and(|store| store.contains('\0')) {
-        return Ok(jobs);
+    if asked.store.contains('\0') {
+        return Ok(page);
     }
-    loop {
-        let page = replica.ledger.list(&filter, LEDGER_PAGE).await?;
-        let is_last = page.len() < LEDGER_PAGE;
-        filter.before = page.last().map(|job| job.id);
-        for job in page.into_iter().filter(|job| caller.sees(job)) {
-            jobs.push(proto::Job {
-                bad_rows: Vec::new(),
-                report_json: String::new(),
-                ..caller.shown(job).into()
-            });
+    for _ in 0..MOST_LEDGER_PAGES {
+        let read = replica.jobs(&filter, LEDGER_PAGE).await?;
+        filter.before = read
+            .last()
+            .filter(|_| read.len() == LEDGER_PAGE)
+            .map(|job| job.id);
+        let seen = read.into_iter().filter(|job| caller.sees(job));
+        page.jobs.extend(seen.map(|job| caller.shown(job)));
+        // One job more than the page holds shows that there is a next page.
+        if page.jobs.len() > page_size {
+            page.jobs.truncate(page_size);
+            filter.before = page.jobs.last().map(|job| job.id);
+            break;
         }
-        if is_last || jobs.len() >= wanted {
-            return Ok(jobs);
+        if filter.before.is_none() {
+            break;
         }
     }
+    page.next_token = filter.before.map(|id| id.to_string());
+    Ok(page)
 }
 
-fn consumers(replica: &Replica, caller: &Caller, store: Option<&str>) -> Vec<proto::Consumer> {
-    let mut consumers = Vec::new();
-    for listing in replica.consumers() {
-        let mut consumer = proto::Consumer::from(listing);
-        let is_asked_for = store.is_none_or(|store| store == consumer.store);
-        if !is_asked_for || !caller.sees_table(&consumer.store, &consumer.table) {
-            continue;
-        }
+pub(super) fn consumers(
+    mut listings: Vec<ConsumerListing>,
+    caller: &Caller,
+) -> Vec<ConsumerListing> {
+    listings.retain(|listing| caller.sees_table(&listing.store, &listing.status.table));
+    for ConsumerListing { store, status } in &mut listings {
         // A consumer's error may quote a message.
-        if !consumer.error.is_empty() && !caller.may_read(&consumer.store) {
-            consumer.error =
-                "it has an error, which only a token that may read is shown".to_owned();
+        if status.error.is_some() && !caller.may_read(store) {
+            status.error =
+                Some("it has an error, which only a token that may read is shown".to_owned());
         }
-        consumers.push(consumer);
     }
-    consumers
+    listings
 }

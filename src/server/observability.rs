@@ -1,4 +1,4 @@
-//! The HTTP port: metrics and probes.
+//! The second port: metrics and probes.
 
 use std::{future::ready, sync::LazyLock};
 
@@ -7,11 +7,12 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::config::ServerSettings;
+use crate::service::RefusalCause;
 
 const SECONDS: [f64; 12] = [
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 120.0,
 ];
-const COUNTERS: [&str; 8] = [
+const COUNTERS: [&str; 11] = [
     "rows",
     "rejected_rows",
     "bytes_read",
@@ -20,6 +21,9 @@ const COUNTERS: [&str; 8] = [
     "takeovers",
     "lost_jobs",
     "ledger_errors",
+    "groups",
+    "grouped_pushes",
+    "stream_dropped_batches",
 ];
 
 /// A process has one recorder, whichever server installs it. Series start at 0, so that the first
@@ -45,9 +49,17 @@ pub(super) fn recorder(settings: &ServerSettings) -> PrometheusHandle {
         "weirgate_memory_in_use_bytes",
         "weirgate_running_imports",
         "weirgate_queue_depth",
+        "weirgate_open_streams",
     ] {
         metrics::gauge!(name).increment(0);
     }
+    let callers = settings.tokens.keys().map(|name| Some(name.as_str()));
+    for caller in callers.chain([None]) {
+        for cause in RefusalCause::ALL {
+            cause.counter(caller).increment(0);
+        }
+    }
+    metrics::gauge!("weirgate_config_ok").set(1);
     metrics::gauge!("weirgate_memory_budget_bytes").set(settings.rows_memory() as f64);
     metrics::gauge!("weirgate_max_imports").set(settings.max_imports() as f64);
     handle

@@ -1,8 +1,8 @@
-//! `DoPut`: reading its command, and making an import or a shared import's part of its stream.
+//! `DoPut`: reading its command, and making an import, a shared import's part or a named stream
+//! of its batches.
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use arrow_flight::{
     FlightData, FlightDescriptor, PutResult,
     flight_descriptor::DescriptorType,
@@ -13,22 +13,23 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tonic::metadata::MetadataMap;
+use uuid::Uuid;
 
 use super::{
+    batch_feed::{BatchFeed, SharedReader},
     call::{CallFailure, Replies, replies},
     caller::{Caller, Right},
     flight_sql,
     messages::Messages,
-    push_stream::{CommitRule, PushStream},
+    push_stream::{CommitRule, PushReader},
     state::ServerState,
     wire::json_object,
 };
 use crate::{
-    engine::Job,
     error::{Error, Result, error, fail},
     format::{Limits, ipc::Decoder},
     ledger::JobKind,
-    pipeline::Incoming,
+    service::PUSHED_STREAM,
     spec::{ImportSpec, Report, Size, keys::checked_keys},
 };
 
@@ -60,7 +61,7 @@ struct PendingPush {
 /// A push that was stored.
 struct StoredPush {
     reply: Vec<u8>,
-    rest: PushStream,
+    rest: SharedReader,
 }
 
 fn no_start() -> Error {
@@ -121,7 +122,7 @@ fn take_commit_rule(
              command"
         }
     };
-    Ok(CommitRule {
+    Ok(CommitRule::Once {
         rows,
         on_close,
         remedy,
@@ -145,29 +146,29 @@ pub(super) async fn receive(
         Some(_) => return Err(flight_sql::unsupported().into()),
         None => (PushProtocol::Weirgate, options_of(descriptor)?),
     };
-    let rule = take_commit_rule(&mut options, protocol, headers)?;
-    let max_message_size = Size(state.max_message_bytes as u64);
-    let push = PendingPush {
+    let mut push = PendingPush {
         first,
         messages,
-        rule,
-        max_message_size,
+        rule: CommitRule::AtPositions,
+        max_message_size: Size(state.max_message_bytes as u64),
     };
-    let spelling = caller.requester.spelling;
+    if protocol == PushProtocol::Weirgate
+        && let Some(name) = options.remove("stream")
+    {
+        return Ok(push.open_stream(state, caller, name, options).await?);
+    }
+    push.rule = take_commit_rule(&mut options, protocol, headers)?;
     let stored = if protocol == PushProtocol::Weirgate && options.contains_key("import") {
         push.stage(state, &caller, options).await?
     } else {
-        push.import(state, caller, options, protocol).await?
+        push.import(state, &caller, options, protocol).await?
     };
     let reply = PutResult {
         app_metadata: stored.reply.into(),
     };
-    let late_batch = stream::once(stored.rest.refuse_more())
+    let late_batch = stream::once(async move { stored.rest.lock().await.refuse_more().await })
         .filter_map(|checked| std::future::ready(checked.err().map(Err)));
-    Ok(replies(
-        stream::iter([Ok(reply)]).chain(late_batch),
-        spelling,
-    ))
+    Ok(replies(stream::iter([Ok(reply)]).chain(late_batch), caller))
 }
 
 fn reply_to_import(report: &Report, protocol: PushProtocol) -> Result<Vec<u8>> {
@@ -187,26 +188,57 @@ impl PendingPush {
     async fn import(
         self,
         state: &Arc<ServerState>,
-        caller: Caller,
+        caller: &Caller,
         options: Map<String, Value>,
         protocol: PushProtocol,
     ) -> Result<StoredPush> {
-        let import = state.authorize(&caller, options).await?;
-        let (schema, stream) = self.open(&import.spec).await?;
-        let batches = stream.batches();
-        let load = |job: Job, spec| job.import_stream(spec, schema, batches);
-        let job = state
-            .replica
-            .run_streamed(caller.requester, import, JobKind::Push, load)
-            .await?;
-        let report = job
-            .outcome
-            .map(|outcome| outcome.report)
-            .unwrap_or_default();
+        let import = state.authorize(caller, options).await?;
+        let feed = Box::new(self.open(&import.spec).await?);
+        let rest = feed.reader();
+        let pushing = state.replica.push(
+            &caller.requester,
+            import,
+            JobKind::Push,
+            Uuid::now_v7(),
+            feed,
+        );
         Ok(StoredPush {
-            reply: reply_to_import(&report, protocol)?,
-            rest: stream,
+            reply: reply_to_import(&pushing.await?, protocol)?,
+            rest,
         })
+    }
+
+    async fn open_stream(
+        mut self,
+        state: &Arc<ServerState>,
+        caller: Caller,
+        name: Value,
+        options: Map<String, Value>,
+    ) -> Result<Replies<PutResult>> {
+        let Value::String(name) = name else {
+            fail!(Usage, r#""stream" must be the stream's name, as text"#)
+        };
+        let mut import = state.authorize(&caller, options).await?;
+        import.spec.keep_keys.get_or_insert(state.keep_keys);
+        self.messages.lift_size_limit();
+        let check = {
+            let state = state.clone();
+            let caller = caller.clone();
+            let store = import.store().to_owned();
+            let spec = import.spec.clone();
+            move || state.check_still_allowed(&caller, &store, &spec)
+        };
+        let feed = Box::new(self.open(&import.spec).await?.while_allowed(check));
+        let opening = state
+            .replica
+            .open_stream(caller.requester.clone(), import, name, feed);
+        let acknowledgements = opening.await?.map(|acknowledgement| {
+            let json = serde_json::to_vec(&acknowledgement?).map_err(Error::internal)?;
+            Ok(PutResult {
+                app_metadata: json.into(),
+            })
+        });
+        Ok(replies(acknowledgements, caller))
     }
 
     async fn stage(
@@ -220,21 +252,18 @@ impl PendingPush {
         let job = state
             .job(caller, &command.import, Some(Right::Write))
             .await?;
-        let (schema, stream) = self.open(&ImportSpec::default()).await?;
-        let incoming = Incoming::new(schema, stream.batches());
-        let part = state
-            .replica
-            .add_part(&job, command.table, incoming)
-            .await?;
+        let feed = Box::new(self.open(&ImportSpec::default()).await?);
+        let rest = feed.reader();
+        let part = state.replica.add_part(&job, command.table, feed).await?;
         Ok(StoredPush {
             reply: serde_json::to_vec(&part).map_err(Error::internal)?,
-            rest: stream,
+            rest,
         })
     }
 
     /// Reads the schema, which comes with the descriptor or right after it. The batches are decoded
     /// within the limits of `spec`.
-    async fn open(mut self, spec: &ImportSpec) -> Result<(SchemaRef, PushStream)> {
+    async fn open(mut self, spec: &ImportSpec) -> Result<BatchFeed> {
         let message = if self.first.data_header.is_empty() {
             self.messages.next().await?.ok_or_else(no_start)?
         } else {
@@ -244,11 +273,12 @@ impl PendingPush {
             max_inflated_size: Some(self.max_message_size),
             ..spec.clone()
         })?;
-        let decoder = Decoder::new("pushed stream".into(), &message.data_header, limits)?;
-        let schema = decoder.schema.clone();
-        Ok((
-            schema,
-            PushStream::new(&message, decoder, self.messages, self.rule),
-        ))
+        let decoder = Decoder::new(PUSHED_STREAM.into(), &message.data_header, limits)?;
+        Ok(BatchFeed::new(PushReader::new(
+            &message,
+            decoder,
+            self.messages,
+            self.rule,
+        )))
     }
 }

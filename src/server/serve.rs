@@ -2,45 +2,33 @@
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use arrow_flight::flight_service_server::FlightServiceServer;
+use arc_swap::ArcSwap;
+use futures::FutureExt;
+use indexmap::IndexMap;
 use tokio::{
     net::{TcpListener, lookup_host},
     time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tonic::{
-    body::Body,
-    codec::CompressionEncoding::Gzip,
-    service::{Routes, interceptor::InterceptedService},
-    transport::server::TcpIncoming,
-};
-use tonic_health::{
-    ServingStatus,
-    pb::health_server::{Health, HealthServer},
-    server::HealthReporter,
-};
-use tower::util::MapRequestLayer;
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use super::{
-    allowance::Allowance,
-    auth::Authenticator,
-    body,
-    config::{ServerConfig, ServerSettings},
-    control::ControlPlane,
-    flight::Flight,
-    grants, gzip, observability,
-    proto::ingest_service_server::IngestServiceServer,
+    auth::Tokens,
+    config::ServerSettings,
+    config_file::{ServerConfig, version_of},
+    grants, observability,
+    reload::{ConfigWatch, Reloader},
+    routing::MainPort,
     state::ServerState,
-    transport::{self, KEEPALIVE},
+    tls, transport,
 };
 use crate::{
     blocking,
     error::{Error, Result, error, fail},
     phrase::{NamedOption, option, phrase},
-    service::Replica,
+    service::{CheckedConsumer, Replica},
 };
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/weirgate.binpb"));
 /// The names whose health a client may ask for. The empty one is the whole server's.
 const SERVICES: [&str; 3] = [
     "",
@@ -53,10 +41,10 @@ const LAST_REPLIES: Duration = Duration::from_secs(1);
 
 /// A configuration that has passed every check which needs no network.
 struct CheckedConfig {
-    settings: Arc<ServerSettings>,
-    state: Arc<ServerState>,
-    authenticator: Authenticator,
-    transport: tonic::transport::Server,
+    watch: ConfigWatch,
+    /// Of the files that it was read from.
+    version: blake3::Hash,
+    consumers: IndexMap<String, CheckedConsumer>,
 }
 
 async fn resolve(address: &str, given_as: NamedOption) -> Result<Vec<SocketAddr>> {
@@ -66,7 +54,8 @@ async fn resolve(address: &str, given_as: NamedOption) -> Result<Vec<SocketAddr>
     }
 }
 
-async fn check_addresses(settings: &ServerSettings) -> Result<()> {
+/// Gives whether the main port is on loopback.
+async fn check_addresses(settings: &ServerSettings) -> Result<bool> {
     resolve(settings.http(), option("http")).await?;
     let listen = settings.listen();
     let addresses = resolve(listen, option("listen")).await?;
@@ -82,7 +71,7 @@ async fn check_addresses(settings: &ServerSettings) -> Result<()> {
             ]
         );
     }
-    Ok(())
+    Ok(is_local)
 }
 
 impl CheckedConfig {
@@ -91,75 +80,51 @@ impl CheckedConfig {
         let replica = blocking::run({
             let settings = settings.clone();
             move || {
-                let replica = Replica::new(&settings.stores, settings.for_replica()?)?;
-                replica.with_consumers(&settings.consumers)
+                Replica::new(
+                    &settings.stores,
+                    settings.for_replica()?,
+                    settings.source_guards()?,
+                )
             }
         })
         .await?;
-        check_addresses(&settings).await?;
-        let authenticator = Authenticator::new(&settings.tokens, replica.store_names())?;
-        let state = ServerState {
-            replica: Arc::new(replica),
-            granted_options: grants::granted_options(&settings.allow_options)?,
-            idle_timeout: settings.idle_timeout(),
-            max_message_bytes: settings.max_message_bytes(),
-            max_stream_size: settings.max_stream_size,
-        };
-        let transport = blocking::run({
-            let settings = settings.clone();
-            move || transport::build(&settings)
+        let is_local = check_addresses(&settings).await?;
+        blocking::run(move || {
+            let files = config.source.iter().map(|source| source.path.clone());
+            let version = version_of(&Vec::from_iter(files.chain(settings.files())));
+            let consumers = replica
+                .check_consumers(&settings.consumers, |name| settings.consumer_version(name))?;
+            let tls = settings.tls.as_ref().map(tls::configuration).transpose()?;
+            let watch = ConfigWatch {
+                source: config.source,
+                state: Arc::new(state(&settings, replica, is_local)?),
+                first: settings,
+                tls: tls.map(|tls| Arc::new(ArcSwap::new(tls))),
+            };
+            Ok(Self {
+                watch,
+                version,
+                consumers,
+            })
         })
-        .await?;
-        Ok(Self {
-            settings,
-            state: Arc::new(state),
-            authenticator,
-            transport,
-        })
-    }
-
-    fn routes(&self, health: HealthServer<impl Health>) -> Result<Routes> {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
-        };
-        let reflection_v1 = reflection().build_v1().map_err(Error::internal)?;
-        let reflection_v1alpha = reflection().build_v1alpha().map_err(Error::internal)?;
-        let control = IngestServiceServer::new(ControlPlane(self.state.clone()))
-            .max_decoding_message_size(self.state.max_message_bytes)
-            .accept_compressed(Gzip);
-        let flight = FlightServiceServer::new(Flight(self.state.clone()))
-            .max_decoding_message_size(self.state.max_message_bytes)
-            .accept_compressed(Gzip);
-        Ok(Routes::new(health.accept_compressed(Gzip))
-            .add_service(reflection_v1.accept_compressed(Gzip))
-            .add_service(reflection_v1alpha.accept_compressed(Gzip))
-            .add_service(InterceptedService::new(control, self.authenticator.clone()))
-            .add_service(InterceptedService::new(flight, self.authenticator.clone())))
+        .await
     }
 }
 
-/// What every request's body passes through before tonic reads it.
-fn body_filters(
-    settings: &ServerSettings,
-) -> impl Fn(http::Request<Body>) -> http::Request<Body> + Clone + use<> {
-    let allowance = || {
-        Allowance::new(
-            settings.ordinary_message_bytes(),
-            settings.max_message_bytes(),
-        )
-    };
-    let for_plain = allowance();
-    let for_compressed = allowance();
-    move |mut request: http::Request<Body>| {
-        // Health and reflection need no token, so tonic inflates them within its own small limit.
-        if !request.uri().path().starts_with("/grpc.") {
-            request = gzip::inflate(body::watch(request), &for_compressed);
-        }
-        for_plain.ration(request)
-    }
+/// This blocks, to read the tokens' files.
+fn state(settings: &ServerSettings, replica: Replica, is_local: bool) -> Result<ServerState> {
+    let tokens = Tokens::new(&settings.tokens, replica.store_names(), None)?;
+    Ok(ServerState {
+        replica: Arc::new(replica),
+        tokens: ArcSwap::from_pointee(tokens),
+        granted_options: ArcSwap::from_pointee(grants::granted_options(&settings.allow_options)?),
+        // With TLS, a browser refuses a name that the certificate does not have.
+        is_local: is_local && settings.tls.is_none() && !settings.allow_unauthenticated,
+        idle_timeout: settings.idle_timeout(),
+        max_message_bytes: settings.max_message_bytes(),
+        max_stream_size: settings.max_stream_size,
+        keep_keys: settings.keep_keys(),
+    })
 }
 
 async fn report_health(reporter: &HealthReporter, status: ServingStatus) {
@@ -196,6 +161,7 @@ pub struct Server {
     config: CheckedConfig,
     grpc: OpenPort,
     http: OpenPort,
+    reloader: Reloader,
 }
 
 impl Server {
@@ -208,15 +174,25 @@ impl Server {
     /// Checks the configuration, and opens the ledger and both ports. It connects to no store yet.
     pub async fn bind(config: ServerConfig) -> Result<Self> {
         let config = CheckedConfig::new(config).await?;
-        let grpc = OpenPort::bind(config.settings.listen(), option("listen")).await?;
-        let http = OpenPort::bind(config.settings.http(), option("http")).await?;
-        let prepared = config.state.replica.ledger.prepare().await;
+        let grpc = OpenPort::bind(config.watch.first.listen(), option("listen")).await?;
+        let http = OpenPort::bind(config.watch.first.http(), option("http")).await?;
+        let prepared = config.watch.state.replica.ledger.prepare().await;
         prepared
             .map_err(|cause| cause.within(phrase!["the job ledger (", option("ledger"), ")"]))?;
-        Ok(Self { config, grpc, http })
+        Ok(Self {
+            config,
+            grpc,
+            http,
+            reloader: Reloader::default(),
+        })
     }
 
-    /// Where Flight and the control plane listen.
+    /// A handle by which the running server can be told to read its files again.
+    pub fn reloader(&self) -> Reloader {
+        self.reloader.clone()
+    }
+
+    /// Where Flight, the control plane and HTTP listen.
     pub fn grpc_address(&self) -> SocketAddr {
         self.grpc.address
     }
@@ -231,29 +207,37 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
         report_health(&health, ServingStatus::Serving).await;
-        let routes = self.config.routes(health_service)?;
         let CheckedConfig {
-            settings,
-            state,
-            transport,
-            ..
+            watch,
+            version,
+            consumers,
         } = self.config;
+        let settings = watch.first.clone();
+        let state = watch.state.clone();
         let metrics = observability::recorder(&settings);
         let stopping = CancellationToken::new();
 
-        let incoming = TcpIncoming::from(self.grpc.listener)
-            .with_nodelay(Some(true))
-            .with_keepalive(Some(KEEPALIVE));
-        let grpc = transport
-            .layer(MapRequestLayer::new(body_filters(&settings)))
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(incoming, stopping.clone().cancelled_owned());
-        let grpc = tokio::spawn(grpc);
+        let port = MainPort::new(&settings, &state, health_service)?;
+        let server = transport::builder(&settings);
+        let connections = transport::connections(self.grpc.listener);
+        let stopped = stopping.clone().cancelled_owned();
+        let grpc = tokio::spawn(match watch.tls.clone() {
+            Some(tls) => {
+                let secured = transport::secured(connections, tls);
+                server
+                    .serve_with_incoming_shutdown(port, secured, stopped)
+                    .boxed()
+            }
+            None => server
+                .serve_with_incoming_shutdown(port, connections, stopped)
+                .boxed(),
+        });
         let probes = observability::routes(metrics.clone(), stopping.clone());
         let http = axum::serve(self.http.listener, probes);
         let _http = AbortOnDropHandle::new(tokio::spawn(http.into_future()));
         let _upkeep = AbortOnDropHandle::new(tokio::spawn(state.replica.clone().keep_up()));
-        state.replica.start_consumers();
+        state.replica.run_consumers(consumers);
+        let watching = AbortOnDropHandle::new(tokio::spawn(watch.run(self.reloader, version)));
 
         let mut stop = pin!(stop);
         while tokio::time::timeout(METRICS_UPKEEP, &mut stop)
@@ -264,6 +248,7 @@ impl Server {
         }
 
         tracing::info!("stopping");
+        drop(watching);
         report_health(&health, ServingStatus::NotServing).await;
         stopping.cancel();
         let grace_end = Instant::now() + settings.grace_period();

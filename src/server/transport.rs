@@ -1,23 +1,31 @@
-//! The settings of HTTP/2 and TLS on the gRPC port.
+//! The connections of the main port: accepting them, their TLS, and the settings of HTTP.
 
-use std::{path::Path, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
-use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
+use arc_swap::ArcSwap;
+use futures::{Stream, StreamExt};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tonic::transport::{
+    self,
+    server::{TcpConnectInfo, TcpIncoming, TlsConnectInfo},
+};
 
-use super::config::{ServerSettings, TlsSettings};
-use crate::error::{Result, error, root_cause};
+use super::config::ServerSettings;
 
 const STREAMS_OF_A_CONNECTION: u32 = 256;
-pub(super) const KEEPALIVE: Duration = Duration::from_secs(20);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+/// A process with no file left to open would otherwise try again at full speed.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// This blocks.
-pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|cause| error!(Usage, "cannot read {}: {cause}", path.display()))
-}
+pub(super) type CurrentTls = Arc<ArcSwap<rustls::ServerConfig>>;
 
-/// This blocks, to read the certificates.
-pub(super) fn build(settings: &ServerSettings) -> Result<transport::Server> {
-    let transport = transport::Server::builder()
+pub(super) fn builder(settings: &ServerSettings) -> transport::Server {
+    transport::Server::builder()
+        .accept_http1(true)
         .initial_stream_window_size(settings.stream_window())
         // A stalled import holds its stream's window, so the connection's must cover every stream.
         .initial_connection_window_size(settings.stream_window() * STREAMS_OF_A_CONNECTION)
@@ -25,24 +33,45 @@ pub(super) fn build(settings: &ServerSettings) -> Result<transport::Server> {
         .max_frame_size(settings.stream_window().min(256 << 10))
         .max_connection_age(settings.max_connection_age())
         .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE * 3));
-    let Some(files) = &settings.tls else {
-        return Ok(transport);
-    };
-    transport.tls_config(tls(files)?).map_err(|cause| {
-        error!(
-            Usage,
-            "tls: {}; check that the files are PEM, and that the key is the certificate's",
-            root_cause(&cause)
-        )
+        .http2_keepalive_timeout(Some(KEEPALIVE * 3))
+}
+
+pub(super) fn connections(
+    listener: TcpListener,
+) -> impl Stream<Item = Result<TcpStream, Infallible>> {
+    let incoming = TcpIncoming::from(listener)
+        .with_nodelay(Some(true))
+        .with_keepalive(Some(KEEPALIVE));
+    incoming.filter_map(async |accepted| match accepted {
+        Ok(connection) => Some(Ok(connection)),
+        Err(error) => {
+            tracing::warn!(%error, "a connection could not be accepted");
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            None
+        }
     })
 }
 
-fn tls(files: &TlsSettings) -> Result<ServerTlsConfig> {
-    let identity = Identity::from_pem(read_pem(&files.certificate)?, read_pem(&files.key)?);
-    let mut tls = ServerTlsConfig::new().identity(identity).timeout(KEEPALIVE);
-    if let Some(authority) = &files.client_ca {
-        tls = tls.client_ca_root(Certificate::from_pem(read_pem(authority)?));
-    }
-    Ok(tls)
+/// Handshakes run side by side, so that a silent client holds up no other.
+pub(super) fn secured(
+    connections: impl Stream<Item = Result<TcpStream, Infallible>>,
+    tls: CurrentTls,
+) -> impl Stream<Item = Result<TlsStream<TcpStream>, Infallible>> {
+    let handshakes = connections.map(move |Ok(connection)| {
+        let handshake = TlsAcceptor::from(tls.load_full()).accept(connection);
+        tokio::spawn(timeout(KEEPALIVE, handshake))
+    });
+    let finished = handshakes.buffer_unordered(usize::MAX);
+    finished.filter_map(async |ended| Some(Ok(ended.ok()?.ok()?.ok()?)))
+}
+
+/// The address that a request came from.
+pub(super) fn peer(extensions: &http::Extensions) -> Option<IpAddr> {
+    let secured = || {
+        extensions
+            .get::<TlsConnectInfo<TcpConnectInfo>>()
+            .map(TlsConnectInfo::get_ref)
+    };
+    let connection = extensions.get::<TcpConnectInfo>().or_else(secured)?;
+    Some(connection.remote_addr?.ip())
 }

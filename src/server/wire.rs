@@ -9,8 +9,7 @@ use super::proto::{self, JobStatus, StartJobRequest};
 use crate::{
     BadRow, TableInfo, TableReport,
     error::{Result, error},
-    ledger::{JobProgress, JobRecord, JobState},
-    service::ConsumerListing,
+    ledger::{ConsumerListing, JobProgress, JobRecord, JobState},
 };
 
 /// A request with this header, set to [`FLAG_SPELLING`], gets messages that spell options as flags.
@@ -164,6 +163,10 @@ impl From<JobRecord> for proto::Job {
             targets: job.origin.targets,
             ..Self::default()
         };
+        if let Some(activity) = job.activity {
+            message.phase = activity.phase.to_string();
+            message.waits_for = activity.waits_for.unwrap_or_default();
+        }
         if let Some(outcome) = job.outcome {
             let report = outcome.report;
             message.retryable = outcome.error.is_some_and(|kind| kind.is_retryable());
@@ -213,6 +216,7 @@ impl From<ConsumerListing> for proto::Consumer {
             table: status.table,
             topic: status.topic,
             error: status.error.unwrap_or_default(),
+            stopped: status.has_stopped,
             partitions,
         }
     }

@@ -1,65 +1,232 @@
 //! The Kafka consumers of the configuration. Every replica runs each of them, and the consumer
 //! group shares out the partitions.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    collections::HashSet,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
+use indexmap::IndexMap;
+use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
+use uuid::Uuid;
 
 use crate::{
+    blocking,
     engine::Engine,
-    error::Result,
+    error::{Result, error},
+    follow::SharedStatus,
     kafka::Consumer,
+    ledger::{ConsumerListing, ResumeOrder},
     spec::{ConsumeSpec, ConsumerStatus},
 };
 
-pub(super) struct ConfiguredConsumer {
-    name: String,
+/// A consumer whose options have been checked.
+pub(crate) struct CheckedConsumer {
     store: String,
-    status: Arc<Mutex<ConsumerStatus>>,
-    /// None once the consumer has been started.
-    unstarted: Mutex<Option<Consumer>>,
+    engine: Engine,
+    spec: ConsumeSpec,
+    /// Differs whenever the options, or the files that they name, do.
+    version: blake3::Hash,
+    consumer: Consumer,
 }
 
-/// A consumer's store, and how the consumer is doing.
-pub(crate) struct ConsumerListing {
-    pub store: String,
-    pub status: ConsumerStatus,
-}
-
-impl ConfiguredConsumer {
-    /// `engine` is that of the store named `store`.
-    pub fn new(name: &str, store: String, engine: &Engine, spec: ConsumeSpec) -> Result<Self> {
+impl CheckedConsumer {
+    /// `engine` is that of the store named `store`. This blocks, to read the files that `spec`
+    /// names.
+    pub(super) fn new(
+        name: &str,
+        store: String,
+        engine: &Engine,
+        spec: ConsumeSpec,
+        version: blake3::Hash,
+    ) -> Result<Self> {
         let engine = Engine {
             resources: engine.resources.beside(),
             ..engine.clone()
         };
-        let consumer = Consumer::new(name, engine, spec)?;
         Ok(Self {
-            name: name.to_owned(),
+            consumer: Consumer::new(name, engine.clone(), spec.clone())?,
+            version,
             store,
-            status: consumer.status.clone(),
-            unstarted: Mutex::new(Some(consumer)),
+            engine,
+            spec,
         })
     }
+}
 
-    /// A consumer that fails stays stopped, and the service goes on.
-    pub fn start(&self, tasks: &TaskTracker, stop: CancellationToken) {
-        let mut unstarted = self
-            .unstarted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        if let Some(consumer) = unstarted.take() {
-            let span = tracing::info_span!("consumer", name = self.name);
-            tasks.spawn(consumer.serve(stop).instrument(span));
+struct RunningConsumer {
+    store: String,
+    engine: Engine,
+    spec: ConsumeSpec,
+    version: blake3::Hash,
+    status: SharedStatus,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl RunningConsumer {
+    fn status(&self) -> MutexGuard<'_, ConsumerStatus> {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+struct ConsumerBook {
+    running: IndexMap<String, RunningConsumer>,
+    obeyed: HashSet<Uuid>,
+}
+
+pub(super) struct Consumers {
+    book: Mutex<ConsumerBook>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Consumers {
+    pub fn new(tasks: TaskTracker, stopping: CancellationToken) -> Self {
+        Self {
+            book: Mutex::default(),
+            tasks,
+            stopping,
         }
     }
 
-    pub fn listing(&self) -> ConsumerListing {
-        let status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
-        ConsumerListing {
-            store: self.store.clone(),
-            status: status.clone(),
+    fn book(&self) -> MutexGuard<'_, ConsumerBook> {
+        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A consumer that fails stays stopped, and the service goes on. It begins once `former` has
+    /// left its group.
+    fn start(
+        &self,
+        name: &str,
+        checked: CheckedConsumer,
+        former: Option<RunningConsumer>,
+    ) -> RunningConsumer {
+        let CheckedConsumer {
+            store,
+            engine,
+            spec,
+            version,
+            consumer,
+        } = checked;
+        let status = consumer.status.clone();
+        if let Some(former) = &former {
+            former.stop.cancel();
+            if former.spec.import.sources == spec.import.sources {
+                let excused = former.status().excused.clone();
+                status
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .excused = excused;
+            }
         }
+        let stop = self.stopping.child_token();
+        let serve = consumer.serve(stop.clone());
+        let run = async move {
+            if let Some(former) = former {
+                former.task.await.ok();
+            }
+            serve.await;
+        };
+        let task = self
+            .tasks
+            .spawn(run.instrument(tracing::info_span!("consumer", name)));
+        RunningConsumer {
+            store,
+            engine,
+            spec,
+            version,
+            status,
+            stop,
+            task,
+        }
+    }
+
+    /// Runs these consumers from now on. One that has not changed is not disturbed.
+    pub fn run_only(&self, wanted: IndexMap<String, CheckedConsumer>) {
+        let mut book = self.book();
+        let mut former = std::mem::take(&mut book.running);
+        for (name, checked) in wanted {
+            let consumer = match former.shift_remove(&name) {
+                Some(running) if running.version == checked.version => running,
+                running => self.start(&name, checked, running),
+            };
+            book.running.insert(name, consumer);
+        }
+        for removed in former.values() {
+            removed.stop.cancel();
+        }
+    }
+
+    /// Carries out an order, unless that has been done. A consumer that runs goes on.
+    pub async fn obey(&self, id: Uuid, order: &ResumeOrder) -> Result<()> {
+        let name = order.consumer.clone();
+        let check = {
+            let mut book = self.book();
+            if !book.obeyed.insert(id) {
+                return Ok(());
+            }
+            let running = book.running.get(&name);
+            let running =
+                running.ok_or_else(|| error!(NotFound, "there is no consumer named {name:?}"))?;
+            let mut status = running.status();
+            status.excused.extend(order.skip);
+            if !status.has_stopped {
+                return Ok(());
+            }
+            let RunningConsumer {
+                store,
+                engine,
+                spec,
+                version,
+                ..
+            } = running;
+            let (store, engine, spec, version) =
+                (store.clone(), engine.clone(), spec.clone(), *version);
+            move || CheckedConsumer::new(&name, store, &engine, spec, version)
+        };
+        let checked = blocking::run(check).await?;
+        let mut book = self.book();
+        let name = &order.consumer;
+        let is_stopped = book
+            .running
+            .get(name)
+            .is_some_and(|running| running.status().has_stopped);
+        if is_stopped && let Some((at, name, former)) = book.running.shift_remove_full(name) {
+            tracing::info!(consumer = name, "the consumer is resumed");
+            let resumed = self.start(&name, checked, Some(former));
+            book.running.shift_insert(at, name, resumed);
+        }
+        Ok(())
+    }
+
+    /// Forgets that it has obeyed orders which the ledger no longer has.
+    pub fn forget_orders_before(&self, oldest: Uuid) {
+        self.book().obeyed.retain(|id| *id >= oldest);
+    }
+
+    pub fn listings(&self) -> Vec<ConsumerListing> {
+        let listing = |running: &RunningConsumer| ConsumerListing {
+            store: running.store.clone(),
+            status: running.status().clone(),
+        };
+        self.book().running.values().map(listing).collect()
+    }
+
+    /// Each consumer's store and table, and the rows that it has stored since the last call.
+    pub fn take_new_rows(&self) -> Vec<(String, String, u64)> {
+        let new_rows = |running: &RunningConsumer| {
+            let mut status = running.status();
+            let rows = std::mem::take(&mut status.new_rows);
+            (running.store.clone(), status.table.clone(), rows)
+        };
+        self.book().running.values().map(new_rows).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.book().running.is_empty()
     }
 }

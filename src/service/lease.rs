@@ -16,9 +16,11 @@ use uuid::Uuid;
 use crate::{
     blocking,
     error::{Error, Result, error},
-    ledger::{JobDefinition, JobLedger, JobProgress, LeaseStatus, Renewal},
+    ledger::{JobDefinition, JobLedger, JobProgress, JobRecord, LeaseStatus, Renewal},
     pipeline::Lease,
     source::{Input, Pin},
+    spec::{ImportSpec, Retention, TableScope},
+    waiting::WaitWatch,
 };
 
 /// Which replicas can run a job.
@@ -42,12 +44,62 @@ pub(super) struct JobLease {
     pub job: Uuid,
     /// Rolls the job back.
     pub stop: CancellationToken,
+    pub watch: WaitWatch,
     runnable_by: RunnableBy,
     ledger: Arc<JobLedger>,
     duration: Duration,
+    /// What the latest renewal told the ledger.
+    noted: Mutex<JobProgress>,
     /// When the latest renewal that worked was sent.
     renewed: Mutex<Instant>,
     cancel_requested: AtomicBool,
+}
+
+/// A job that the ledger has given to this replica.
+pub(super) struct LeasedJob {
+    pub record: JobRecord,
+    pub lease: Arc<JobLease>,
+    /// The tables that the job's caller may reach.
+    pub scope: TableScope,
+    /// The key that its caller gave.
+    pub key: Option<String>,
+    pub keep_keys: Option<Retention>,
+}
+
+impl LeasedJob {
+    pub fn new(record: JobRecord, lease: Arc<JobLease>, scope: TableScope) -> Self {
+        Self {
+            record,
+            lease,
+            scope,
+            key: None,
+            keep_keys: None,
+        }
+    }
+
+    /// `spec` is that of its first entry.
+    pub fn with_spec(self, spec: &ImportSpec) -> Self {
+        Self {
+            key: spec.key.clone(),
+            keep_keys: spec.keep_keys,
+            ..self
+        }
+    }
+
+    pub fn span(&self) -> tracing::Span {
+        let record = &self.record;
+        let trace = record.origin.trace.as_ref();
+        tracing::info_span!(
+            "job",
+            id = %record.id,
+            store = record.store,
+            table = record.origin.targets.first(),
+            key = self.key,
+            caller = record.origin.caller,
+            trace_id = trace.map(|trace| &trace.trace_id),
+            parent_id = trace.map(|trace| &trace.parent_id),
+        )
+    }
 }
 
 fn lease_lost() -> Error {
@@ -70,6 +122,8 @@ impl JobLease {
         Self {
             job,
             stop: CancellationToken::new(),
+            watch: WaitWatch::default(),
+            noted: Mutex::default(),
             runnable_by,
             ledger,
             duration,
@@ -95,6 +149,14 @@ impl JobLease {
 
     fn renewed(&self) -> MutexGuard<'_, Instant> {
         self.renewed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the ledger should hear of the job again. Thousands of jobs may wait for silent
+    /// clients, and those are renewed only as often as their leases need.
+    pub fn is_due(&self, progress: JobProgress) -> bool {
+        let mut noted = self.noted.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *noted, progress) != progress
+            || self.renewed().elapsed() > self.duration / 5
     }
 
     /// Takes in the ledger's answer to a renewal that was sent at `sent`. Stops the job if its

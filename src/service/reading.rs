@@ -33,7 +33,7 @@ struct SnapshotRead {
 
 impl Replica {
     pub async fn tables(&self, requester: &Requester, store: &str) -> Result<Vec<TableName>> {
-        let _permit = self.run_permit(store).await?;
+        let _permit = self.run_permit(requester, store, "").await?;
         let mut catalog = self.store(store)?.engine.store.catalog().await?;
         let tables = catalog.tables().await?;
         let names = tables.into_iter().map(|(table, _)| table);
@@ -48,7 +48,7 @@ impl Replica {
         store: &str,
         table: &str,
     ) -> Result<TableInfo> {
-        let _permit = self.run_permit(store).await?;
+        let _permit = self.run_permit(requester, store, table).await?;
         let store = self.store(store)?.engine.store.connect().await?;
         let mut catalog = store.catalog().await?;
         let stored = find_table(&*store, &mut *catalog, table, Some(&requester.tables)).await?;
@@ -56,7 +56,7 @@ impl Replica {
     }
 
     async fn scan(&self, requester: &Requester, store: &str, table: &str) -> Result<SnapshotRead> {
-        let permit = self.run_permit(store).await?;
+        let permit = self.run_permit(requester, store, table).await?;
         let store = self.store(store)?.engine.store.connect().await?;
         let mut catalog = store.catalog().await?;
         let stored = find_table(&*store, &mut *catalog, table, Some(&requester.tables)).await?;

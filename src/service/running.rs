@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{
     admission::QueuePermit,
-    lease::{JobLease, RunnableBy},
+    lease::{JobLease, LeasedJob, RunnableBy},
     replica::{Replica, RunningJob, replica_stopping},
     request::Requester,
 };
@@ -19,19 +19,11 @@ use crate::{
     },
     pipeline::JobOptions,
     schema::TableName,
-    spec::{ImportSpec, Report, Status, TableScope},
+    spec::{ImportSpec, Report, Status},
 };
 
 /// A job that kills its replica must not kill them all for ever.
 pub(super) const MAX_ATTEMPTS: u32 = 5;
-
-/// A job that the ledger has given to this replica.
-pub(super) struct LeasedJob {
-    pub record: JobRecord,
-    pub lease: Arc<JobLease>,
-    /// The tables that the job's caller may reach.
-    pub scope: TableScope,
-}
 
 /// What the ledger is told of an attempt.
 #[derive(Clone, Copy)]
@@ -55,19 +47,6 @@ impl Drop for RunningGuard<'_> {
 }
 
 impl LeasedJob {
-    pub fn span(&self) -> tracing::Span {
-        let record = &self.record;
-        let trace = record.origin.trace.as_ref();
-        tracing::info_span!(
-            "job",
-            id = %record.id,
-            store = record.store,
-            caller = record.origin.caller,
-            trace_id = trace.map(|trace| &trace.trace_id),
-            parent_id = trace.map(|trace| &trace.parent_id),
-        )
-    }
-
     /// A commit of unknown outcome is settled by another attempt, and a shared import's parts are
     /// costly to make again.
     fn is_worth_another_attempt(&self, cause: &Error) -> bool {
@@ -121,6 +100,7 @@ impl Replica {
             record,
             lease,
             scope,
+            ..
         } = leased;
         let requester = Requester::of_job(record, scope.clone());
         let options = JobOptions {
@@ -143,16 +123,16 @@ impl Replica {
         }
     }
 
-    /// A job's first attempt.
+    /// A job's first attempt. With no permit, `import` waits for its places itself.
     pub(super) async fn run<F: Future<Output = Result<Report>> + Send + 'static>(
         self: Arc<Self>,
         leased: LeasedJob,
-        queued: QueuePermit,
+        queued: Option<QueuePermit>,
         import: impl FnOnce(Job) -> F + Send + 'static,
     ) -> Result<Report> {
         let job = self.engine_job(&leased)?;
         let _running = self.mark_running(&job, &leased.lease);
-        self.attempt(&leased, queued, import(job))
+        self.attempt(&leased, &job, queued, import(job.clone()))
             .instrument(leased.span())
             .await
     }
@@ -178,7 +158,8 @@ impl Replica {
     pub(super) async fn attempt(
         &self,
         leased: &LeasedJob,
-        queued: QueuePermit,
+        job: &Job,
+        queued: Option<QueuePermit>,
         import: impl Future<Output = Result<Report>> + Send + 'static,
     ) -> Result<Report> {
         let (end, result) = match self.import_in_turn(leased, queued, import).await {
@@ -204,6 +185,7 @@ impl Replica {
             }
             Err(cause) => (AttemptEnd::Ended(JobState::Failed), Err(cause)),
         };
+        self.account_for_job(leased, job, result.as_ref());
         self.record_end(&leased.record, end, &result).await;
         result
     }
@@ -212,22 +194,20 @@ impl Replica {
     async fn import_in_turn(
         &self,
         leased: &LeasedJob,
-        queued: QueuePermit,
+        queued: Option<QueuePermit>,
         import: impl Future<Output = Result<Report>> + Send + 'static,
     ) -> Result<Report> {
-        let caller_waits = matches!(
-            leased.record.origin.kind,
-            Some(JobKind::Push | JobKind::Upload)
-        );
-        let timeout = caller_waits.then_some(self.settings.queue_timeout);
         let stop = leased.lease.stop.clone();
         let work = async move {
-            let permit = stop.run_until_cancelled(queued.wait_to_run(timeout)).await;
-            let _permit = permit.ok_or_else(Error::cancelled)??;
+            let mut _permit = None;
+            if let Some(queued) = queued {
+                let permit = stop.run_until_cancelled(queued.wait_to_run(None)).await;
+                _permit = Some(permit.ok_or_else(Error::cancelled)??);
+            }
             import.await
         };
         // In a task of its own, so that a panic is this job's failure.
-        let mut work = tokio::spawn(work.in_current_span());
+        let mut work = tokio::spawn(leased.lease.watch.over(work.in_current_span()));
         match self.grace_over.run_until_cancelled(&mut work).await {
             Some(joined) => joined?,
             None => {

@@ -7,12 +7,10 @@ use crate::{source::SourceGuard, spec::Size};
 pub(crate) struct ReplicaSettings {
     pub ledger: String,
     pub staging: String,
-    /// Guards the sources of a caller with no token, or with one that is no longer configured.
-    pub guard: SourceGuard,
-    /// The guard of each token, by the token's name.
-    pub token_guards: HashMap<String, SourceGuard>,
     /// The budget for rows.
     pub memory: Size,
+    /// The budget for small pushes, which wait in memory.
+    pub small_push_memory: usize,
     pub threads: usize,
     pub max_imports: usize,
     pub max_waiting: usize,
@@ -24,4 +22,13 @@ pub(crate) struct ReplicaSettings {
     pub grace_period: Duration,
     /// The most that one batch of a spooled or staged stream may take.
     pub max_batch: Size,
+    pub otlp_endpoint: Option<String>,
+}
+
+/// What callers may name as sources. It changes with the tokens.
+pub(crate) struct SourceGuards {
+    /// For a caller with no token, or with one that is no longer configured.
+    pub default: SourceGuard,
+    /// By a token's name.
+    pub of_tokens: HashMap<String, SourceGuard>,
 }

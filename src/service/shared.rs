@@ -5,21 +5,20 @@ use std::{
     sync::Arc,
 };
 
-use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use super::{
-    lease::RunnableBy,
+    feed::Feed,
+    lease::{LeasedJob, RunnableBy},
     replica::Replica,
     request::{RequestedImport, Requester},
-    running::LeasedJob,
 };
 use crate::{
     blocking,
     engine::{EntryRows, Job},
     error::{Error, Result, error, fail, listed},
     ledger::{JobDefinition, JobKind, JobOutcome, JobRecord, JobState, StagedPart},
-    pipeline::{Incoming, RowSource},
+    pipeline::RowSource,
     spec::{ImportSpec, Mode, Report},
 };
 
@@ -77,8 +76,8 @@ impl Replica {
         requester: Requester,
         imports: Vec<RequestedImport>,
     ) -> Result<JobRecord> {
-        self.check_serving()?;
-        let record = requester.new_job(JobKind::Shared, &imports);
+        self.check_serving(&requester)?;
+        let record = requester.new_job(Uuid::now_v7(), JobKind::Shared, &imports);
         self.store(&record.store)?;
         if imports.is_empty() || as_set(&record.origin.targets).len() < imports.len() {
             fail!(Usage, "a shared import needs its tables, each named once");
@@ -99,7 +98,7 @@ impl Replica {
         &self,
         job: &JobRecord,
         table: Option<String>,
-        stream: Incoming,
+        feed: Box<dyn Feed>,
     ) -> Result<StagedPart> {
         check_shared(job)?;
         if job.state != JobState::Open {
@@ -114,7 +113,7 @@ impl Replica {
                 listed(targets)
             ),
         };
-        let part = self.stage(job, table, stream).await?;
+        let part = self.stage(job, table, feed).await?;
         if self
             .ledger
             .keep_open(job.id, self.settings.open_for)
@@ -134,21 +133,40 @@ impl Replica {
     }
 
     /// Reads a part to its end, and puts it into the staging area.
-    async fn stage(&self, job: &JobRecord, table: String, stream: Incoming) -> Result<StagedPart> {
-        let permit = self.run_permit(&job.store).await?;
+    async fn stage(
+        &self,
+        job: &JobRecord,
+        table: String,
+        mut feed: Box<dyn Feed>,
+    ) -> Result<StagedPart> {
+        let claimant = self.claimant_of(job);
+        // A full queue refuses the part before it is sent.
+        self.join_queue(&job.store, &claimant)?;
         let stop = self.grace_over.child_token();
         let _stop_if_dropped = stop.clone().drop_guard();
+        let task = self.tasks.token();
+        let receive = async {
+            feed.spill().await?;
+            self.receive_rest(&mut *feed, &claimant).await?;
+            let queued = self.places.join_past_limit(&claimant);
+            queued.wait_to_run(Some(self.settings.queue_timeout)).await
+        };
+        let permit = stop
+            .run_until_cancelled(receive)
+            .await
+            .ok_or_else(Error::cancelled)??;
+        let rows = feed.rows();
+        let EntryRows::Given(_, RowSource::Inputs(spools)) = feed.finish().await? else {
+            return Err(Error::internal("a part is not on disk"));
+        };
         let id = job.id;
         let token = Uuid::now_v7().simple().to_string();
         let staging = self.staging.clone();
-        let runtime = Handle::current();
-        let task = self.tasks.token();
         blocking::run(move || {
             // The thread may outlive its caller, and counts as running work until it ends.
             let _task = task;
             let _permit = permit;
-            let (spool, rows) = stream.spool("pushed part", &runtime, &stop)?;
-            staging.put(id, &token, &spool, &stop)?;
+            staging.put(id, &token, &spools[0], &stop)?;
             Ok(StagedPart { token, table, rows })
         })
         .await
@@ -186,7 +204,7 @@ impl Replica {
         job: JobRecord,
         tokens: Vec<String>,
     ) -> Result<JobRecord> {
-        let queued = self.join_queue(&job.store)?;
+        let queued = self.join_queue(&job.store, &self.claimant_of(&job))?;
         let definition = self.ledger.definition(job.id).await?;
         let definition = definition.ok_or_else(|| pruned(job.id))?;
         let specs = definition
@@ -207,17 +225,17 @@ impl Replica {
         let Some(record) = self.ledger.begin_commit(job.id, &tokens).await? else {
             return self.reread(job.id).await;
         };
-        let leased = LeasedJob {
-            record: record.clone(),
-            lease,
-            scope: definition.scope.clone(),
-        };
+        let mut leased = LeasedJob::new(record.clone(), lease, definition.scope.clone());
+        if let Some(first) = specs.first() {
+            leased = leased.with_spec(first);
+        }
         let import = {
             let replica = self.clone();
             let record = record.clone();
             move |job| replica.run_definition(record, definition, job)
         };
-        self.tasks.spawn(self.clone().run(leased, queued, import));
+        self.tasks
+            .spawn(self.clone().run(leased, Some(queued), import));
         Ok(record)
     }
 

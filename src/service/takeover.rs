@@ -9,15 +9,15 @@ use tracing::Instrument;
 
 use super::{
     admission::QueuePermit,
-    lease::RunnableBy,
+    lease::{LeasedJob, RunnableBy},
     replica::{Replica, replica_stopping},
-    running::{AttemptEnd, LeasedJob, MAX_ATTEMPTS},
+    running::{AttemptEnd, MAX_ATTEMPTS},
 };
 use crate::{
     engine::Job,
     error::{Error, Result, error},
     ledger::{JobDefinition, JobKind, JobRecord, JobState},
-    spec::Report,
+    spec::{ImportSpec, Report},
 };
 
 /// What the caller of a lost job can do.
@@ -45,11 +45,14 @@ impl Replica {
         let scope = definition
             .as_ref()
             .map(|definition| definition.scope.clone());
-        let leased = LeasedJob {
-            record,
-            lease,
-            scope: scope.unwrap_or_default(),
-        };
+        let mut leased = LeasedJob::new(record, lease, scope.unwrap_or_default());
+        let first_entry = definition
+            .iter()
+            .flat_map(|definition| &definition.entries)
+            .next();
+        if let Some(Ok(spec)) = first_entry.map(ImportSpec::from_options) {
+            leased = leased.with_spec(&spec);
+        }
         let job = self.engine_job(&leased)?;
         let _running = self.mark_running(&job, &leased.lease);
 
@@ -104,9 +107,11 @@ impl Replica {
                 Some(definition)
                     if leased.lease.is_resumable() && record.attempts <= MAX_ATTEMPTS =>
                 {
-                    let import = self.clone().run_definition(record.clone(), definition, job);
+                    let import =
+                        self.clone()
+                            .run_definition(record.clone(), definition, job.clone());
                     // No caller waits here: the attempt's result goes to the ledger.
-                    self.attempt(leased, queued, import).await.ok();
+                    self.attempt(leased, &job, Some(queued), import).await.ok();
                 }
                 _ => self.record_lost(record, self.why_lost(leased)).await,
             },

@@ -1,12 +1,18 @@
-//! What a replica does unasked: renewing its leases, taking over overdue jobs, and pruning old
-//! jobs.
+//! What a replica does unasked: renewing its leases, taking over overdue jobs, telling the others
+//! of itself, and clearing away what is old.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::replica::{Replica, RunningJob};
+use futures::future::join_all;
+
+use super::{
+    meters::SAMPLE_PERIOD,
+    presence::Announced,
+    replica::{Replica, RunningJob},
+};
 use crate::{
     blocking,
     error::{Result, error},
@@ -15,6 +21,13 @@ use crate::{
 
 /// How stale progress may be, and how long a cancel takes to reach another replica.
 const TICK: Duration = Duration::from_millis(500);
+
+const SECOND: Duration = Duration::from_secs(1);
+/// How often a lane asks again for what its groups' transactions cannot verify.
+const VIEW_PERIOD: Duration = Duration::from_secs(10);
+const EXPIRY_PERIOD: Duration = Duration::from_secs(3);
+/// The ledger's time to renew leases grows with the square of their number in one statement.
+const LEASES_A_STATEMENT: usize = 200;
 
 /// Runs a chore for ever, and logs an outage once. The period stays the same after a failure,
 /// since a renewal that backed off could cost a lease.
@@ -48,11 +61,72 @@ impl Replica {
     pub async fn keep_up(self: Arc<Self>) {
         let lease = self.settings.lease;
         let tick = TICK.min(lease / 4);
+        let announced = Announced::default();
         tokio::join!(
             every(tick, "renewing leases", || self.renew_leases()),
             every(tick, "looking for overdue jobs", || self.handle_overdue()),
             every(lease, "clearing away old jobs", || self.prune()),
+            every(TICK, "listing small pushes", || self
+                .backlog
+                .flush(&self.ledger)),
+            every(SECOND, "telling the other replicas of this one", || self
+                .announce_presence(&announced)),
+            every(SECOND, "looking for orders to consumers", || self
+                .obey_orders()),
+            every(SAMPLE_PERIOD, "sampling rates", async || {
+                self.sample_rates();
+                Ok(())
+            }),
+            every(VIEW_PERIOD, "refreshing lanes", async || {
+                self.refresh_lanes();
+                Ok(())
+            }),
+            join_all(self.store_names().map(|store| self.keep_up_store(store))),
         );
+    }
+
+    /// Each store has chores of its own, so that one which hangs holds up no other.
+    async fn keep_up_store(&self, store: &str) {
+        tokio::join!(
+            every(SECOND, "looking for newer writers of streams", || self
+                .streams
+                .find_fenced(store)),
+            every(EXPIRY_PERIOD, "removing expired keys", || self
+                .forget_expired(store)),
+        );
+    }
+
+    async fn forget_expired(&self, store: &str) -> Result<()> {
+        let handle = &self.store(store)?.engine.store;
+        let mut outcome = Ok(());
+        for table in self.expiring.of_store(store) {
+            outcome = outcome.and(handle.forget_expired(&table).await);
+        }
+        outcome
+    }
+
+    fn refresh_lanes(&self) {
+        for served in self.stores.values() {
+            let mut lanes = served.lanes();
+            lanes.retain(|_, lane| Arc::strong_count(lane) > 1);
+            for lane in lanes.values() {
+                lane.preparer.forget_table();
+            }
+        }
+    }
+
+    async fn obey_orders(&self) -> Result<()> {
+        if self.consumers.is_empty() {
+            return Ok(());
+        }
+        let orders = self.ledger.orders().await?;
+        if let Some((oldest, _)) = orders.first() {
+            self.consumers.forget_orders_before(*oldest);
+        }
+        for (id, order) in &orders {
+            self.consumers.obey(*id, order).await?;
+        }
+        Ok(())
     }
 
     async fn renew_leases(&self) -> Result<()> {
@@ -61,13 +135,25 @@ impl Replica {
         if jobs.is_empty() {
             return Ok(());
         }
-        let progress: Vec<_> = jobs
+        let mut due = Vec::from_iter(
+            jobs.iter()
+                .map(|running| (&running.lease, progress_of(running))),
+        );
+        due.retain(|(lease, progress)| lease.is_due(*progress));
+        for due in due.chunks(LEASES_A_STATEMENT) {
+            let progress =
+                Vec::from_iter(due.iter().map(|(lease, progress)| (lease.job, *progress)));
+            let renewals = self.ledger.renew(&progress).await?;
+            for (lease, _) in due {
+                lease.note_renewal(sent, &renewals);
+            }
+        }
+        let cancelled = self.ledger.cancelled_jobs().await?;
+        for running in jobs
             .iter()
-            .map(|running| (running.lease.job, progress_of(running)))
-            .collect();
-        let renewals = self.ledger.renew(&progress).await?;
-        for running in jobs {
-            running.lease.note_renewal(sent, &renewals);
+            .filter(|running| cancelled.contains(&running.lease.job))
+        {
+            running.lease.cancel();
         }
         Ok(())
     }
@@ -78,8 +164,8 @@ impl Replica {
                 self.expire(&job).await?;
             } else if !self.stopping.is_cancelled()
                 && !self.running().contains_key(&job.id)
-                && let Some(served) = self.stores.get(&job.store)
-                && let Some(queued) = served.queue.try_join()
+                && self.stores.contains_key(&job.store)
+                && let Some(queued) = self.places.try_join(&self.claimant_of(&job))
             {
                 self.tasks.spawn(self.clone().take_over(job, queued));
             }
@@ -104,15 +190,12 @@ impl Replica {
         // A job is in the ledger before it has parts, so the staging area is listed first.
         let staging = self.staging.clone();
         let staged = blocking::run(move || staging.jobs()).await?;
-        if staged.is_empty() {
-            return Ok(());
-        }
-        let live = self.ledger.live_jobs().await?;
-        for job in staged {
-            if !live.contains(&job) {
+        if !staged.is_empty() {
+            let live = self.ledger.live_jobs().await?;
+            for job in staged.into_iter().filter(|job| !live.contains(job)) {
                 self.remove_parts(job).await;
             }
         }
-        Ok(())
+        self.ledger.prune_presence().await
     }
 }

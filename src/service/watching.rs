@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::replica::Replica;
+use super::{
+    replica::{Replica, replica_stopping},
+    request::Requester,
+};
 use crate::{
     error::{Result, fail},
-    ledger::{JobKind, JobRecord},
+    ledger::{JobFilter, JobKind, JobRecord},
     retry::Backoff,
 };
 
@@ -16,15 +19,16 @@ const SHORTEST_POLL: Duration = Duration::from_millis(20);
 
 impl Replica {
     /// The job as the ledger has it, or else as its receipt does.
-    pub async fn job(&self, id: &str) -> Result<Option<JobRecord>> {
+    pub async fn job(&self, requester: &Requester, id: &str) -> Result<Option<JobRecord>> {
         let Ok(id) = id.parse() else { return Ok(None) };
-        if let Some(record) = self.ledger.get(id).await? {
+        self.backlog.flush(&self.ledger).await?;
+        if let Some(record) = self.current(id).await? {
             return Ok(Some(record));
         }
         // A store that cannot be asked matters only if no other store has the receipt.
         let mut failure = None;
         for store in self.store_names() {
-            match self.job_of_receipt(store, id).await {
+            match self.job_of_receipt(requester, store, id).await {
                 Ok(Some(record)) => return Ok(Some(record)),
                 Ok(None) => {}
                 Err(cause) => failure = Some(cause),
@@ -33,8 +37,27 @@ impl Replica {
         failure.map_or(Ok(None), Err)
     }
 
-    async fn job_of_receipt(&self, store: &str, id: Uuid) -> Result<Option<JobRecord>> {
-        let _permit = self.run_permit(store).await?;
+    /// The newest first.
+    pub async fn jobs(&self, filter: &JobFilter<'_>, limit: usize) -> Result<Vec<JobRecord>> {
+        self.backlog.flush(&self.ledger).await?;
+        let mut jobs = self.ledger.list(filter, limit).await?;
+        self.add_activities(&mut jobs).await;
+        Ok(jobs)
+    }
+
+    async fn current(&self, id: Uuid) -> Result<Option<JobRecord>> {
+        let mut job = self.ledger.get(id).await?;
+        self.add_activities(job.as_mut_slice()).await;
+        Ok(job)
+    }
+
+    async fn job_of_receipt(
+        &self,
+        requester: &Requester,
+        store: &str,
+        id: Uuid,
+    ) -> Result<Option<JobRecord>> {
+        let _permit = self.run_permit(requester, store, "").await?;
         let receipt = self.store(store)?.engine.receipt(&id.to_string()).await?;
         let Some(receipt) = receipt.filter(|receipt| receipt.resume_after.is_none()) else {
             return Ok(None);
@@ -42,7 +65,7 @@ impl Replica {
         let mut record = JobRecord::of_report(store, receipt.report);
         record.created = receipt.committed_at;
         record.updated = receipt.committed_at;
-        if self.settings.token_guards.contains_key(&receipt.user) {
+        if self.guards.load().of_tokens.contains_key(&receipt.user) {
             record.origin.caller = Some(receipt.user);
         }
         Ok(Some(record))
@@ -53,14 +76,14 @@ impl Replica {
         let mut backoff = Backoff::for_request();
         loop {
             let job_ended = self.job_ended.notified();
-            let Some(now) = self.ledger.get(seen.id).await? else {
+            let Some(now) = self.current(seen.id).await? else {
                 fail!(NotFound, "job {} has ended and was pruned", seen.id)
             };
             if now != *seen {
                 return Ok(now);
             }
-            if !self.running().contains_key(&seen.id) {
-                self.check_serving()?;
+            if self.stopping.is_cancelled() && !self.running().contains_key(&seen.id) {
+                return Err(replica_stopping());
             }
             tokio::time::sleep(SHORTEST_POLL).await;
             tokio::time::timeout(backoff.next_pause(), job_ended)

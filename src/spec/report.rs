@@ -1,7 +1,7 @@
 //! What an import or a plan reports. Receipts store these types, so a field that is added needs a
 //! default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -104,14 +104,23 @@ impl PartitionReport {
 }
 
 /// How one of a service's consumers is doing.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct ConsumerStatus {
     pub name: String,
     pub table: String,
     pub topic: String,
     /// Why it has stopped, or is trying again.
     pub error: Option<String>,
+    /// It does not try again until it is told to.
+    pub has_stopped: bool,
     pub partitions: Vec<PartitionReport>,
+    /// The partition and the offset of each bad message that an operator has let it skip.
+    #[serde(skip)]
+    pub excused: BTreeSet<(i32, i64)>,
+    /// The rows that it has stored since the service last counted them.
+    #[serde(skip)]
+    pub new_rows: u64,
 }
 
 impl Report {

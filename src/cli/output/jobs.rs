@@ -56,10 +56,16 @@ impl Printer {
     pub fn job_progress(&self, job: &Value) {
         if !self.quiet {
             let rows = job["progress"]["rows"].as_u64().unwrap_or(0);
+            let phase = job["phase"].as_str().map(|phase| format!(", {phase}"));
+            let wait = job["waits_for"]
+                .as_str()
+                .map(|what| format!(", waiting for {what}"));
             remark(format!(
-                "{}, {} read",
+                "{}, {} read{}{}",
                 text_field(job, "status"),
-                row_count(rows)
+                row_count(rows),
+                phase.unwrap_or_default(),
+                wait.unwrap_or_default()
             ));
         }
     }
