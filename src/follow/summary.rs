@@ -93,6 +93,9 @@ fn add_table(sum: &mut TableReport, later: TableReport) {
     let earlier = mem::replace(sum, later);
     sum.rows += earlier.rows;
     sum.rejected += earlier.rejected;
+    sum.inserted += earlier.inserted;
+    sum.updated += earlier.updated;
+    sum.unchanged += earlier.unchanged;
     sum.deleted += earlier.deleted;
     sum.filtered += earlier.filtered;
     sum.duplicates += earlier.duplicates;

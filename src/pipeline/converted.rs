@@ -63,6 +63,8 @@ pub(super) struct TableRows {
     pub absent: Vec<(usize, BooleanBuffer)>,
     /// For a loose key, a number that rows share just if the store holds their keys equal.
     pub key_numbers: Vec<i64>,
+    /// Where checks are deferred, a hash of each kept row's key.
+    pub key_hashes: Vec<u64>,
     /// Empty unless the table is keyed.
     pub standings: Vec<Standing>,
     /// The kept rows as the store takes them, where the sink is not expected to drop more.
@@ -94,18 +96,24 @@ impl ConvertedChunk {
         rows: &[usize],
         key: &[usize],
     ) -> Result<Option<Changes>> {
-        let deletes = |row: usize| self.deletes(table.record_of(row));
-        let has_deletes = self.deleted.is_some() && rows.iter().any(|row| deletes(*row));
+        let deletes = |row: &usize| self.deletes(table.record_of(*row));
+        let has_deletes = self.deleted.is_some() && rows.iter().any(deletes);
         if !has_deletes && table.absent.is_empty() {
             return Ok(None);
         }
+        self.as_changes(table, rows, key).map(Some)
+    }
+
+    pub fn as_changes(&self, table: &TableRows, rows: &[usize], key: &[usize]) -> Result<Changes> {
+        let deletes = |row: usize| self.deletes(table.record_of(row));
+        let has_deletes = self.deleted.is_some() && rows.iter().any(|row| deletes(*row));
         let mask = |is_set: &dyn Fn(usize) -> bool| {
             rows.iter()
                 .map(|row| is_set(*row))
                 .collect::<BooleanBuffer>()
         };
         let positions = UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32));
-        Ok(Some(Changes {
+        Ok(Changes {
             rows: table.select(rows)?,
             deleted: has_deletes.then(|| mask(&deletes)),
             absent: table
@@ -114,7 +122,7 @@ impl ConvertedChunk {
                 .map(|(column, absent)| (*column, mask(&|row| absent.value(row))))
                 .collect(),
             identities: take_arrays(&table.identities(key), &positions, None)?,
-        }))
+        })
     }
 
     /// A record has one fault, its first.

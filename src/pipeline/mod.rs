@@ -21,6 +21,7 @@ mod duplicates;
 mod fingerprint;
 mod in_memory;
 mod inference;
+mod key_hashes;
 mod letters;
 mod load;
 mod marks;

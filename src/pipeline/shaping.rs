@@ -17,6 +17,7 @@ use arrow::{
 
 use super::{
     converted::{ConvertedChunk, Fate, TableRows},
+    key_hashes::hashes_of,
     plan::{Plan, Purpose},
     typing::{TypedChunk, TypedTable, fault_of},
 };
@@ -83,9 +84,10 @@ pub(super) fn shape(
             chunk.tables.push(rows);
         }
     }
-    // Only keys make the sink drop rows, so without them the workers can encode too.
+    // Only checks of keys make the sink drop rows, so without them the workers can encode too.
     let has_keys = layouts
         .iter()
+        .filter(|layout| !layout.defers_checks)
         .any(|layout| !layout.write.key.is_empty() || !layout.checks.is_empty());
     if plan.purpose == Purpose::Import && !has_keys {
         encode_ahead(&mut chunk, plan)?;
@@ -106,8 +108,11 @@ fn encode_ahead(chunk: &mut ConvertedChunk, plan: &Plan) -> Result<()> {
         } else {
             table.select(&table.kept(&records, &chunk.fates))?
         };
-        let columns = &plan.layouts[chunk.load][table.layout].write.columns;
-        table.encoded = Some(plan.encode(columns, &kept)?);
+        let write = &plan.layouts[chunk.load][table.layout].write;
+        if !write.key.is_empty() {
+            table.key_hashes = hashes_of(kept.project(&write.key)?.columns())?;
+        }
+        table.encoded = Some(plan.encode(&write.columns, &kept)?);
     }
     Ok(())
 }
@@ -188,6 +193,7 @@ impl<'a> Shaper<'a> {
             key_numbers: Vec::new(),
             standings: Vec::new(),
             encoded: None,
+            key_hashes: Vec::new(),
         })
     }
 

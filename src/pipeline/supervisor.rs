@@ -70,6 +70,8 @@ struct Supervisor {
     /// How much of the sources is read before the first plan.
     first_extent: Extent,
     plans_made: usize,
+    /// No attempt that [deferred its checks](Layout::defers_checks) has failed.
+    may_defer_checks: bool,
 }
 
 /// Runs the entries and then the queries, in one transaction.
@@ -104,6 +106,7 @@ pub(crate) async fn import(
         job,
         store,
         plans_made: 0,
+        may_defer_checks: true,
     };
     supervisor.run().await
 }
@@ -118,6 +121,11 @@ fn first_extent(store: &dyn Store, loads: &[Load]) -> Extent {
     } else {
         Extent::Guess
     }
+}
+
+/// Whether the store refused something, and no row is named.
+fn is_refusal(cause: &Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StoreRefused | ErrorKind::BadRow) && cause.bad_row().is_none()
 }
 
 impl Supervisor {
@@ -163,7 +171,8 @@ impl Supervisor {
         }
         let preflight = &mut self.preflight;
         let mut catalog = self.store.catalog().await?;
-        let snapshot = preflight.look_up(&mut *catalog).await?;
+        let mut snapshot = preflight.look_up(&mut *catalog).await?;
+        snapshot.may_defer_checks = self.may_defer_checks;
         if preflight
             .drop_finished_loads(&mut *catalog, &snapshot)
             .await?
@@ -284,6 +293,12 @@ impl Supervisor {
             Ok(Attempt::GuessedWrong(profiles)) => {
                 self.preflight.profiles = profiles;
                 self.preflight.certainty = Certainty::SeenWhileLoading;
+                Ok(State::Planning)
+            }
+            Err(cause)
+                if is_refusal(&cause) && plan.tables().any(|layout| layout.defers_checks) =>
+            {
+                self.may_defer_checks = false;
                 Ok(State::Planning)
             }
             Err(bad_row) if bad_row.kind() == ErrorKind::BadRow && was_guess => {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::{
     Load, RefusedRow,
-    converted::{ConvertedChunk, Fate, Standing},
+    converted::{ConvertedChunk, Fate, Standing, TableRows},
     notices::Notices,
     plan::{Plan, Purpose},
     rejects::{Publishing, Rejects},
@@ -17,6 +17,7 @@ use crate::{
     phrase::{Spelling, option, phrase},
     planner::{BadRowOptions, Layout},
     spec::{Failure, Report, TableReport},
+    store::RowChanges,
     text::cells::Fault,
 };
 
@@ -74,6 +75,24 @@ fn first_report(job: uuid::Uuid, plan: &Plan) -> Report {
         job: job.to_string(),
         notices: Vec::new(),
         ..report
+    }
+}
+
+fn count_fates(
+    table: &mut TableReport,
+    chunk: &ConvertedChunk,
+    rows: &TableRows,
+    records: &Range<usize>,
+) {
+    for row in rows.rows_of(records) {
+        let record = rows.record_of(row);
+        match (chunk.fates[record], rows.standings.get(row)) {
+            (Fate::Kept, _) if chunk.deletes(record) => table.deleted += 1,
+            (Fate::Kept, None | Some(Standing::First)) => table.rows += 1,
+            (Fate::Kept | Fate::Duplicate, _) => table.duplicates += 1,
+            (Fate::Filtered, _) => table.filtered += 1,
+            (Fate::Bad, _) => {}
+        }
     }
 }
 
@@ -137,6 +156,20 @@ impl Tally {
         self.report
             .tables
             .get_mut(self.entries[load].tables.start + layout)
+    }
+
+    /// Adds what the store has counted. Rows that are only inserted are counted as they pass.
+    pub fn add_changes(&mut self, load: usize, layout: usize, counts: RowChanges) {
+        let only_inserts = self.plan.layouts[load][layout].only_inserts();
+        let Some(table) = self.table(load, layout) else {
+            return;
+        };
+        table.deleted += counts.deleted;
+        if !only_inserts {
+            table.inserted += counts.inserted;
+            table.updated += counts.updated;
+            table.unchanged += counts.unchanged;
+        }
     }
 
     pub fn bad_row(&self, chunk: &ConvertedChunk, record: usize, fault: &Fault) -> BadRow {
@@ -235,22 +268,17 @@ impl Tally {
     fn count_rows(&mut self, chunk: &ConvertedChunk, records: &Range<usize>) {
         let keeps_all = chunk.keeps_all(records);
         for rows in &chunk.tables {
+            let only_inserts = self.plan.layouts[chunk.load][rows.layout].only_inserts();
             let Some(table) = self.table(chunk.load, rows.layout) else {
                 continue;
             };
             if keeps_all {
                 table.rows += rows.rows_of(records).len() as u64;
-                continue;
+            } else {
+                count_fates(table, chunk, rows, records);
             }
-            for row in rows.rows_of(records) {
-                let record = rows.record_of(row);
-                match (chunk.fates[record], rows.standings.get(row)) {
-                    (Fate::Kept, _) if chunk.deletes(record) => table.deleted += 1,
-                    (Fate::Kept, None | Some(Standing::First)) => table.rows += 1,
-                    (Fate::Kept | Fate::Duplicate, _) => table.duplicates += 1,
-                    (Fate::Filtered, _) => table.filtered += 1,
-                    (Fate::Bad, _) => {}
-                }
+            if only_inserts {
+                table.inserted = table.rows;
             }
         }
     }

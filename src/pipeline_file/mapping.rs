@@ -204,7 +204,10 @@ fn inherited(command: &ImportSpec, own: &ImportSpec, role: &Role) -> ImportSpec 
 }
 
 fn check_vertices_or_edges(spec: &ImportSpec) -> Result<()> {
-    if matches!(spec.mode, Some(Mode::Error | Mode::Ignore)) {
+    if !matches!(
+        spec.mode,
+        None | Some(Mode::Upsert | Mode::Append | Mode::Overwrite)
+    ) {
         fail!(Usage, "its mode is upsert, append or overwrite");
     }
     for option in spec.to_options()?.keys() {

@@ -16,7 +16,7 @@ const ANY_POINT: Conventions = Conventions::POINT.union(Conventions::ASSUMED_POI
 impl TablePlanner<'_> {
     /// An overwrite's rows have nothing to agree with.
     fn remembered(&self) -> Option<&Remembered> {
-        if self.mode == Mode::Overwrite {
+        if self.clears() {
             return None;
         }
         self.snapshot.remembered.get(&self.name)

@@ -8,7 +8,7 @@ use crate::{
     phrase::option,
     schema::{Change, Reference, names},
     spec::{Mode, OnDuplicate, SchemaChanges},
-    store::StoredTable,
+    store::{StoredTable, VALID_FROM},
 };
 
 impl TablePlanner<'_> {
@@ -33,7 +33,10 @@ impl TablePlanner<'_> {
             None => self.create_table(layout, references, partition_by),
             Some(table) => {
                 self.add_new_columns();
-                self.add_key(table, &key)?;
+                // A table of history has each key many times.
+                if self.mode != Mode::History {
+                    self.add_key(table, &key)?;
+                }
             }
         }
         if !key.starts_with(&order) {
@@ -58,8 +61,13 @@ impl TablePlanner<'_> {
         let has_key = !layout.write.key.is_empty();
         let is_child = !self.is_root();
         let has_no_items = is_child && self.profile.rows == 0;
-        let replaces_rows =
-            self.mode == Mode::Upsert || (on_duplicate == OnDuplicate::Last && is_child);
+        let is_keyed_mode = matches!(self.mode, Mode::Upsert | Mode::Mirror | Mode::History);
+        let replaces_rows = if is_child {
+            let goes_with_parent = self.replaces_children() || self.mode == Mode::History;
+            on_duplicate == OnDuplicate::Last || (is_keyed_mode && !goes_with_parent)
+        } else {
+            is_keyed_mode
+        };
         if replaces_rows && !has_no_items && (!has_key || layout.generates_key()) {
             let shown = &self.shown;
             fail!(
@@ -153,6 +161,9 @@ impl TablePlanner<'_> {
         for column in &mut columns {
             column.required |= key.contains(&column.name);
         }
+        if self.mode == Mode::History {
+            key.push(VALID_FROM.to_owned());
+        }
         // With no column to write, the table is made from its declaration alone.
         if layout.write.columns.is_empty()
             && let Some(declared) = self.declared
@@ -202,7 +213,8 @@ impl TablePlanner<'_> {
                 columns: key.to_vec(),
                 unique: true,
             });
-        } else if self.mode == Mode::Upsert || self.intent.writing.on_duplicate == OnDuplicate::Last
+        } else if self.matches_stored_keys()
+            || self.intent.writing.on_duplicate == OnDuplicate::Last
         {
             let index = names::quoted(&format!("{}_key", self.name.name));
             let on = quoted_and_joined(self.name.schema.iter().chain([&self.name.name]), ".");

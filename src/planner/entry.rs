@@ -3,6 +3,7 @@
 use super::{
     intent::Intent,
     layout::Layout,
+    sets,
     snapshot::Snapshot,
     state::{ParentTable, TablePlanner},
 };
@@ -12,6 +13,7 @@ use crate::{
     phrase::option,
     schema::{TableName, names},
     spec::Mode,
+    store::RowScope,
     text::cells::TablePath,
 };
 
@@ -39,7 +41,15 @@ pub(crate) fn plan(
         check_written_once(&layout, &others)?;
         layouts.push(layout);
     }
-    layouts.extend(emptied_children(&layouts, snapshot));
+    add_absent_children(&mut layouts, snapshot)?;
+    if !layouts
+        .iter()
+        .all(|layout| layout.defers_checks || layout.skipped)
+    {
+        for layout in &mut layouts {
+            layout.defers_checks = false;
+        }
+    }
     check_typed_columns_exist(intent, profile, &layouts)?;
     if layouts.len() + earlier.len() > 1 {
         check_takes_several_tables(intent, snapshot)?;
@@ -75,19 +85,21 @@ fn check_written_once(layout: &Layout, others: &[&Layout]) -> Result<()> {
     Ok(())
 }
 
-/// An overwrite also empties the stored child tables for which its source has no list.
-fn emptied_children(layouts: &[Layout], snapshot: &Snapshot) -> Vec<Layout> {
-    let Some(root) = layouts.first().filter(|root| root.write.replaces_rows()) else {
-        return Vec::new();
-    };
-    let children = snapshot
-        .absent_children
-        .get(&root.write.name)
-        .into_iter()
-        .flatten();
-    children
-        .map(|child| Layout::emptying(child, root))
-        .collect()
+/// Records that are replaced also lose their rows in the stored child tables for which the source
+/// has no list.
+fn add_absent_children(layouts: &mut Vec<Layout>, snapshot: &Snapshot) -> Result<()> {
+    let children = layouts
+        .first()
+        .and_then(|root| snapshot.absent_children.get(&root.write.name));
+    for child in children.into_iter().flatten() {
+        let root = &layouts[0];
+        if root.write.replaces_rows() {
+            layouts.push(Layout::emptying(child, root));
+        } else if root.write.set.is_some() {
+            layouts.push(sets::childless(child, layouts)?);
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a type that is declared for a column which no table has.
@@ -158,6 +170,12 @@ fn check_takes_several_tables(intent: &Intent, snapshot: &Snapshot) -> Result<()
 pub(crate) fn check_cascades(layouts: &[&Layout]) -> Result<()> {
     let replaced = || layouts.iter().filter(|layout| layout.write.replaces_rows());
     let is_replaced = |table: &TableName| replaced().any(|layout| layout.write.name == *table);
+    for layout in layouts
+        .iter()
+        .filter(|layout| layout.write.deletes_by_set())
+    {
+        check_set_cascades(layout, layouts)?;
+    }
     for layout in replaced() {
         let mut reached = layout
             .write
@@ -174,6 +192,34 @@ pub(crate) fn check_cascades(layouts: &[&Layout]) -> Result<()> {
                 ]
             );
         }
+    }
+    Ok(())
+}
+
+/// A set's deletes may reach only its own children, which go first.
+fn check_set_cascades(layout: &Layout, layouts: &[&Layout]) -> Result<()> {
+    let is_child = |table: &TableName| {
+        let mut sets = layouts
+            .iter()
+            .filter(|other| other.write.name == *table)
+            .flat_map(|other| &other.write.set);
+        sets.any(|set| matches!(&set.scope, RowScope::OfParent(link) if link.parent == layout.write.name))
+    };
+    let mut reached = layout
+        .write
+        .expected
+        .iter()
+        .flat_map(|table| &table.cascades_to);
+    if let Some(other) = reached.find(|other| !is_child(other)) {
+        let table = &layout.shown;
+        fail!(
+            StoreRefused,
+            [
+                "deleting rows of {table} would also delete or change rows of {other}, through its foreign key; use ",
+                option("mode").set_to(Mode::Upsert),
+                " on that table alone"
+            ]
+        );
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ impl Intent {
             sourcing: SourceOptions::of(&spec),
             shaping: ShapeOptions::of(&spec),
             target: TableOptions::of(&spec),
-            writing: WriteOptions::of(&spec),
+            writing: WriteOptions::of(&spec)?,
             bad_rows: BadRowOptions::of(&spec),
             value_options: value_options(&spec)?,
             source: String::new(),
@@ -154,7 +154,12 @@ impl Intent {
 
     /// The columns of the root table that an option names.
     pub fn named_columns(&self) -> impl Iterator<Item = &str> {
-        let lists = self.writing.on.iter().chain(&self.shaping.select);
+        let lists = self
+            .writing
+            .on
+            .iter()
+            .chain(&self.writing.within)
+            .chain(&self.shaping.select);
         let listed = lists.flat_map(|list| list.split(',')).map(str::trim);
         let typed = self.types.iter().map(|(name, _)| name.as_str());
         let declared = self

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, fail},
     format::ChildLists,
     infer::Seen,
-    schema::{LogicalType, Reference, names},
+    schema::{LogicalType, Reference, TableName, names},
     store::{StoredColumn, StoredTable},
     text::cells::ColumnPath,
 };
@@ -22,6 +22,11 @@ struct ReferencedColumn<'a> {
     column: &'a StoredColumn,
 }
 
+/// The name that a child's column has by default, if it holds this column of its parent's key.
+pub(super) fn link_name(parent: &TableName, key: &str) -> String {
+    format!("{}_{}", parent.name, key.trim_start_matches('_'))
+}
+
 impl<'a> TablePlanner<'a> {
     /// Puts first the columns that take the parent's key, and gives the foreign key that they are.
     pub(super) fn link_to_parent(
@@ -30,8 +35,7 @@ impl<'a> TablePlanner<'a> {
         columns: &mut Vec<SourcedColumn>,
     ) -> Result<Reference> {
         let target = parent.key_names();
-        let by_default =
-            |key: &String| format!("{}_{}", parent.write.name.name, key.trim_start_matches('_'));
+        let by_default = |key: &String| link_name(&parent.write.name, key);
         let link = match self.declared {
             Some(table) if !table.foreign_key.is_empty() => table.foreign_key.clone(),
             _ => target.iter().map(by_default).collect(),

@@ -8,7 +8,7 @@ use crate::{
     infer::ColumnIndex,
     schema::{LogicalType, TableName},
     spec::{ColumnReport, OnDuplicate, TableReport},
-    store::{Apply, StoredColumn, StoredTable, TableWrite},
+    store::{Apply, RowScope, SetWrite, StoredColumn, StoredTable, TableWrite},
     text::cells::{ColumnPath, TablePath},
 };
 
@@ -44,6 +44,10 @@ pub(crate) struct Layout {
     pub checks: Vec<ForeignCheck>,
     /// A row's key may be stored already, which `--on-duplicate` then decides.
     pub checks_stored_keys: bool,
+    /// The rows are staged with no search for a repeated key or a refused row, and taken to be
+    /// whole. If that proves wrong, the attempt is given up, and the next checks each batch. All
+    /// tables of an entry agree in this.
+    pub defers_checks: bool,
     /// Nothing is written to the table.
     pub skipped: bool,
     /// The stored columns of text that would take another type if they held only nulls, which the
@@ -134,6 +138,7 @@ impl Layout {
             child_lists: Vec::new(),
             checks: Vec::new(),
             checks_stored_keys: false,
+            defers_checks: false,
             skipped: true,
             maybe_unused: Vec::new(),
             by_majority: false,
@@ -168,6 +173,52 @@ impl Layout {
         self.skipped && self.write.expected.is_some()
     }
 
+    /// Whether a source with no rows would leave the table with none that is current.
+    pub fn stands_for_all_rows(&self) -> bool {
+        let is_all = |set: &SetWrite| set.scope == RowScope::AllRows && !self.write.creates();
+        self.write.replaces_rows() || self.write.set.as_ref().is_some_and(is_all)
+    }
+
+    /// Whether each row that is written is one more in the table.
+    pub fn only_inserts(&self) -> bool {
+        !self.write.apply.merges() || self.write.apply.clears() || self.write.creates()
+    }
+
+    /// The write as a set that would have the same effect on the stored rows. None if it has no
+    /// effect on them.
+    pub fn as_set(&self, on_duplicate: OnDuplicate) -> Option<TableWrite> {
+        let write = &self.write;
+        if self.skipped || write.creates() {
+            return None;
+        }
+        if write.apply.clears() {
+            let set = Some(SetWrite {
+                scope: RowScope::AllRows,
+                ..SetWrite::default()
+            });
+            return Some(TableWrite {
+                set,
+                ..TableWrite::new(write.name.clone())
+            });
+        }
+        let of_merge = || write.apply.merges().then(SetWrite::default);
+        let set = Some(SetWrite {
+            stages_only_keys: false,
+            repeats_keys: on_duplicate == OnDuplicate::Last,
+            ..write.set.clone().or_else(of_merge)?
+        });
+        Some(TableWrite {
+            set,
+            ..write.clone()
+        })
+    }
+
+    /// Whether the store holds some keys equal that differ.
+    pub(super) fn has_inexact_key(&self) -> bool {
+        let mut key = self.write.key.iter();
+        key.any(|at| self.write.columns[*at].compared_as.is_some())
+    }
+
     /// How many columns each row becomes.
     pub fn width(&self) -> usize {
         self.inputs.len() + self.sets.len()
@@ -181,6 +232,7 @@ impl Layout {
         let looks_at_keys = self.checks_stored_keys && !store_refuses && !self.generates_key();
         looks_at_keys
             || self.skipped
+            || self.write.set.is_some()
             || self.write.has_loose_key
             || !self.checks.is_empty()
             || self.after.references_itself
@@ -193,6 +245,7 @@ impl Layout {
         self.write == other.write
             && self.outputs == other.outputs
             && self.skipped == other.skipped
+            && self.defers_checks == other.defers_checks
             && self.by_majority == other.by_majority
             && self.unwanted == other.unwanted
             && self.refuses_all == other.refuses_all
@@ -257,6 +310,7 @@ impl Layout {
     /// Whether the store could refuse one of these rows.
     pub fn may_refuse(&self, rows: &RecordBatch) -> bool {
         self.write.guarded
+            && !self.defers_checks
             && (self.write.apply.merges() || self.has_rules_in_store() || self.has_wide_row(rows))
     }
 

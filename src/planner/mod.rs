@@ -21,6 +21,7 @@ mod notice;
 mod options;
 mod parts;
 mod reading;
+mod sets;
 mod snapshot;
 mod sparse;
 mod state;

@@ -7,6 +7,7 @@ use std::{
     path::PathBuf,
 };
 
+use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use crate::{
@@ -63,6 +64,9 @@ pub(crate) struct TableOptions {
 pub(crate) struct WriteOptions {
     pub mode: Mode,
     pub on: Vec<String>,
+    pub within: Vec<String>,
+    pub as_of: Option<DateTime<Utc>>,
+    pub partial: bool,
     pub on_duplicate: OnDuplicate,
     pub allow_empty: bool,
     pub key: Option<String>,
@@ -134,10 +138,13 @@ impl TableOptions {
 }
 
 impl WriteOptions {
-    pub fn of(spec: &ImportSpec) -> Self {
-        Self {
+    pub fn of(spec: &ImportSpec) -> Result<Self> {
+        Ok(Self {
             mode: spec.mode.unwrap_or_default(),
             on: spec.on.clone(),
+            within: spec.within.clone(),
+            as_of: spec.as_of_time()?,
+            partial: spec.partial,
             on_duplicate: spec.on_duplicate,
             allow_empty: spec.allow_empty,
             key: spec.key.clone(),
@@ -148,7 +155,12 @@ impl WriteOptions {
             transaction_rows: spec.transaction_rows,
             connections: spec.connections,
             meta: by_name(&spec.meta),
-        }
+        })
+    }
+
+    /// Whether all stored rows are deleted first.
+    pub fn clears(&self) -> bool {
+        self.mode == Mode::Overwrite && self.within.is_empty()
     }
 
     /// Whether the same rows in another order may store something else.

@@ -29,9 +29,12 @@ pub(crate) struct Snapshot {
     /// The tables that this job has already created or cleared, and to which it only adds from here
     /// on.
     pub begun: HashSet<TableName>,
-    /// By their root table: the stored child tables for which an overwrite's source has no list,
-    /// parents first.
+    /// By their root table: the stored child tables whose rows are replaced though the source has
+    /// no list for them, parents first.
     pub absent_children: HashMap<TableName, Vec<StoredTable>>,
+    /// The caller can give an attempt up, and plan again without this. See
+    /// [`Layout::defers_checks`](super::Layout::defers_checks).
+    pub may_defer_checks: bool,
     /// With no store, whether the caller takes more than one table.
     pub takes_several: bool,
 }

@@ -210,6 +210,20 @@ impl<'a> TablePlanner<'a> {
         Ok(())
     }
 
+    /// Whether all stored rows are deleted first.
+    pub fn clears(&self) -> bool {
+        self.mode == Mode::Overwrite && self.intent.writing.clears()
+    }
+
+    /// Whether a row meets the stored row that has its key.
+    pub fn matches_stored_keys(&self) -> bool {
+        match self.mode {
+            Mode::Upsert | Mode::Mirror | Mode::History => true,
+            Mode::Overwrite => !self.clears(),
+            Mode::Append | Mode::Error | Mode::Ignore => false,
+        }
+    }
+
     /// Whether the rows are the source's records, and not the items of a list within them.
     pub fn is_root(&self) -> bool {
         self.path.lists.is_empty()

@@ -29,6 +29,8 @@ impl TablePlanner<'_> {
         if self.existing.is_some() && self.mode == Mode::Ignore {
             return Ok(self.left_alone(layout));
         }
+        self.check_store_has_sets()?;
+        self.check_is_no_history()?;
         self.has_decimal_commas = self.shows_decimal_commas();
         let SourceShape {
             mut columns,
@@ -36,7 +38,7 @@ impl TablePlanner<'_> {
         } = self.source_shape(tables)?;
         let has_rows = self.profile.rows > 0;
         if columns.is_empty() && !has_rows && self.declared.is_none() && parent.is_none() {
-            return Ok(self.without_records(layout));
+            return self.without_records(layout);
         }
 
         let parent_link = match parent {
@@ -61,11 +63,14 @@ impl TablePlanner<'_> {
         self.add_outputs(targets, &key, &mut layout)?;
         self.add_declared_columns(&layout.outputs)?;
         self.order_as_declared();
-        let references = self.references(&mut layout, parent_link)?;
+        if self.mode == Mode::History {
+            self.add_version_columns(&layout)?;
+        }
+        let references = self.references(&mut layout, parent_link.clone())?;
         self.define_table(&mut layout, references)?;
         layout.child_lists = child_lists;
         layout.skipped = false;
-        self.finish(layout)
+        self.finish(layout, parent.zip(parent_link.as_ref()))
     }
 
     /// A layout that writes nothing, for the steps to fill in.
@@ -92,8 +97,8 @@ impl TablePlanner<'_> {
         layout
     }
 
-    /// An empty source creates no table, though an overwrite still empties a stored one.
-    fn without_records(&self, mut layout: Layout) -> Layout {
+    /// An empty source creates no table, though it may still empty a stored one.
+    fn without_records(&mut self, mut layout: Layout) -> Result<Layout> {
         if !self.intent.is_sparse {
             layout.notices.push(Notice::fit(format!(
                 "{}: there are no records, and so no columns for table {}",
@@ -102,7 +107,13 @@ impl TablePlanner<'_> {
         }
         layout.write.apply = self.apply_without_merging();
         layout.skipped = self.stored.is_none();
-        layout
+        if !layout.skipped {
+            if self.mode == Mode::History {
+                self.add_version_columns(&layout)?;
+            }
+            layout.write.set = self.set_of_root(&layout)?;
+        }
+        Ok(layout)
     }
 
     /// Records with nothing to store fail an import of files, and are bad rows in a batch of

@@ -10,13 +10,18 @@ use crate::{
     convert::fit::Fit,
     error::{Result, fail, listed},
     phrase::{option, phrase},
-    schema::Change,
+    schema::{Change, Reference},
     spec::{Mode, OnDuplicate},
-    store::{Apply, StoredColumn},
+    store::{Apply, RowScope, StoredColumn, VALID_FROM, VALID_TO},
 };
 
 impl<'a> TablePlanner<'a> {
-    pub(super) fn finish(mut self, mut layout: Layout) -> Result<Layout> {
+    pub(super) fn finish(
+        mut self,
+        mut layout: Layout,
+        parent: Option<(&Layout, &Reference)>,
+    ) -> Result<Layout> {
+        self.plan_set(&mut layout, parent)?;
         layout.after = changed(
             &self.name,
             self.existing.cloned(),
@@ -42,7 +47,7 @@ impl<'a> TablePlanner<'a> {
         self.check_required_columns(&lacking, &layout)?;
         if !layout.write.columns.is_empty() {
             self.check_same_as_loaded_files(&lacking, &layout)?;
-            self.note_lacking_columns(&lacking);
+            self.note_lacking_columns(&lacking, &layout);
         }
         layout.write.changes = self.changes;
         layout.notices = self.notices;
@@ -91,7 +96,7 @@ impl<'a> TablePlanner<'a> {
     }
 
     pub(super) fn apply_without_merging(&self) -> Apply {
-        if self.stored.is_some() && self.mode == Mode::Overwrite {
+        if self.stored.is_some() && self.clears() {
             Apply::Replace { merges: false }
         } else {
             Apply::Append
@@ -99,7 +104,8 @@ impl<'a> TablePlanner<'a> {
     }
 
     fn apply(&self, layout: &Layout) -> Apply {
-        let updates_stored = self.mode == Mode::Upsert && self.stored.is_some();
+        let is_stored = self.stored.is_some() || layout.write.set.is_some();
+        let updates_stored = self.matches_stored_keys() && is_stored && !layout.generates_key();
         let keeps_last = self.intent.writing.on_duplicate == OnDuplicate::Last;
         let merges = !layout.write.key.is_empty() && (updates_stored || keeps_last);
         match self.apply_without_merging() {
@@ -115,6 +121,14 @@ impl<'a> TablePlanner<'a> {
             return;
         }
         let write = &layout.write;
+        // A set that replaces rows has whole ones.
+        let replaces_rows = write
+            .set
+            .as_ref()
+            .is_some_and(|set| set.scope != RowScope::NoRows || set.history.is_some());
+        if replaces_rows {
+            return;
+        }
         for (at, output) in layout.outputs.iter_mut().enumerate() {
             let is_needed = self.is_declared_required(&output.name) || write.key.contains(&at);
             let has_fallback = write.apply.merges() || write.columns[at].has_default;
@@ -125,12 +139,8 @@ impl<'a> TablePlanner<'a> {
     fn has_loose_key(&self, layout: &Layout) -> bool {
         // The store forgets the keys that it has compared at each commit.
         let commits_once = self.intent.writing.transaction_rows.is_none();
-        let write = &layout.write;
-        let is_loose = write
-            .key
-            .iter()
-            .any(|at| write.columns[*at].compared_as.is_some());
-        commits_once && is_loose && layout.after.has_key(&layout.key_names())
+        let is_unique = self.mode == Mode::History || layout.after.has_key(&layout.key_names());
+        commits_once && is_unique && layout.has_inexact_key()
     }
 
     fn check_abilities(&self, layout: &Layout) -> Result<()> {
@@ -187,6 +197,10 @@ impl<'a> TablePlanner<'a> {
     fn lacking_columns(&self, layout: &Layout) -> Vec<&'a StoredColumn> {
         self.stored_columns()
             .iter()
+            .filter(|column| {
+                self.mode != Mode::History
+                    || ![VALID_FROM, VALID_TO].contains(&column.name.as_str())
+            })
             .filter(|column| !column.generated && layout.written(&column.name).is_none())
             .collect()
     }
@@ -243,11 +257,13 @@ impl<'a> TablePlanner<'a> {
         )
     }
 
-    fn note_lacking_columns(&mut self, lacking: &[&StoredColumn]) {
+    fn note_lacking_columns(&mut self, lacking: &[&StoredColumn], layout: &Layout) {
         if lacking.is_empty() || self.intent.is_sparse {
             return;
         }
-        let fate = if self.mode == Mode::Upsert {
+        let keeps_values =
+            layout.write.apply.merges() && self.matches_stored_keys() && self.mode != Mode::History;
+        let fate = if keeps_values {
             "matched rows keep their values, and new rows take"
         } else {
             "the rows take"

@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result, error, fail, listed},
     ledger::{JobDefinition, JobKind, JobOutcome, JobRecord, JobState, StagedPart},
     pipeline::RowSource,
-    spec::{ImportSpec, Mode, Report},
+    spec::{ImportSpec, Report},
 };
 
 fn not_open(job: Uuid, state: JobState) -> Error {
@@ -271,7 +271,7 @@ impl Replica {
             of_entry.push(token.clone());
         }
         for (spec, of_entry) in specs.iter().zip(&by_entry) {
-            if of_entry.is_empty() && (tokens.is_empty() || spec.mode == Some(Mode::Overwrite)) {
+            if of_entry.is_empty() && (tokens.is_empty() || spec.removes_missing_rows()) {
                 let table = spec.table.as_deref().unwrap_or_default();
                 fail!(
                     Usage,

@@ -13,7 +13,7 @@ use super::{Input, Spool, failure::unreadable};
 use crate::{
     error::{Error, Result, error, fail},
     phrase::{Spelling, option, phrase},
-    spec::{CommitOn, Format, ImportSpec, Mode},
+    spec::{CommitOn, Format, ImportSpec},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -100,7 +100,7 @@ pub(super) fn check_whole(
     stop: &CancellationToken,
 ) -> Result<()> {
     if input.may_be_cut
-        && spec.mode == Some(Mode::Overwrite)
+        && spec.removes_missing_rows()
         && spec.commit != Some(CommitOn::OnClose)
         && !marks_its_end(input, stop)?
     {
@@ -108,7 +108,7 @@ pub(super) fn check_whole(
             Usage,
             [
                 &input.name,
-                " ends alike whether its producer finished or failed, so it may not overwrite a table",
+                " ends alike whether its producer finished or failed, so it may not overwrite a table or remove rows",
                 "; run the producer with ",
                 option("exec").set_to("COMMAND"),
                 ", or pass ",

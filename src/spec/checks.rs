@@ -102,46 +102,6 @@ impl ImportSpec {
         }
         Ok(())
     }
-
-    fn check_mode(&self) -> Result<()> {
-        let overwrites = self.mode == Some(Mode::Overwrite);
-        let overwrite = || option("mode").set_to(Mode::Overwrite);
-        if self.recreate && !overwrites {
-            fail!(
-                Usage,
-                [
-                    option("recreate"),
-                    " replaces the table, so it needs ",
-                    overwrite()
-                ]
-            );
-        }
-        if self.once && overwrites {
-            fail!(
-                Usage,
-                [
-                    option("once"),
-                    " with ",
-                    overwrite(),
-                    " would drop the rows of the files that it skips; use append or upsert"
-                ]
-            );
-        }
-        if self.on_changed.is_some() && !self.once {
-            fail!(
-                Usage,
-                [
-                    option("on_changed"),
-                    " is about files that ",
-                    option("once"),
-                    " has loaded; pass ",
-                    option("once"),
-                    " too"
-                ]
-            );
-        }
-        Ok(())
-    }
 }
 
 impl GraphSpec {

@@ -56,7 +56,7 @@ pub struct ImportSpec {
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(skip)]
     pub(crate) exec_folder: Option<PathBuf>,
-    /// With on_close, a pipe may overwrite a table, although a failed producer ends it as a
+    /// With on_close, a pipe may replace or delete rows, although a failed producer ends it as a
     /// finished one does
     #[cfg_attr(
         feature = "cli",
@@ -111,6 +111,18 @@ pub struct ImportSpec {
     #[cfg_attr(feature = "cli", arg(long, value_name = "COL", help_heading = heading::TARGET))]
     #[serde(deserialize_with = "keys::list")]
     pub on: Vec<String>,
+    /// With --mode overwrite, replace only the rows whose value of this column occurs in the source;
+    /// repeatable
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COL", help_heading = heading::TARGET))]
+    #[serde(deserialize_with = "keys::list")]
+    pub within: Vec<String>,
+    /// With --mode history, when the changes happened; by default now
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", help_heading = heading::TARGET))]
+    #[serde(deserialize_with = "keys::text")]
+    pub as_of: Option<String>,
+    /// With --mode history, the source has only some keys, and the others stay current
+    #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
+    pub partial: bool,
     /// What to do with a key that comes twice
     #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t, help_heading = heading::TARGET))]
     pub on_duplicate: OnDuplicate,
@@ -132,7 +144,7 @@ pub struct ImportSpec {
     /// With --mode overwrite, replace the columns too
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
     pub recreate: bool,
-    /// With --mode overwrite, let a source with no rows empty the table
+    /// With --mode overwrite, mirror or history, let a source with no rows remove all rows
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
     pub allow_empty: bool,
     /// How far the table may change; by default widen if weirgate created it, else none

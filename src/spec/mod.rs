@@ -10,6 +10,7 @@ mod graph;
 mod import;
 pub(crate) mod keys;
 mod mapping;
+mod modes;
 mod receipt;
 mod report;
 mod schema_file;

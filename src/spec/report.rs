@@ -145,7 +145,7 @@ pub struct TableReport {
     /// Whether it is a view, made by a pipeline file's query.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub view: bool,
-    /// Rows added or updated.
+    /// The source's rows that the table has now.
     pub rows: u64,
     /// Bad rows left out.
     pub rejected: u64,
@@ -153,9 +153,14 @@ pub struct TableReport {
     pub filtered: u64,
     /// Rows that `--on-duplicate` left out or replaced.
     pub duplicates: u64,
-    /// Tombstones that deleted their row, if there was one.
-    #[serde(skip_serializing_if = "is_zero")]
+    /// Rows that were added.
+    pub inserted: u64,
+    /// Stored rows that took other values, or a new version.
+    pub updated: u64,
+    /// Stored rows that were deleted or closed. A tombstone counts even if it found no row.
     pub deleted: u64,
+    /// Rows that were stored as they are already, and so were not written.
+    pub unchanged: u64,
     /// The number of the migration that changed the table.
     pub migration: Option<u32>,
     /// The whole table afterwards.

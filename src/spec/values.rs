@@ -67,6 +67,10 @@ pub enum Mode {
     Overwrite,
     /// Update the rows that match on the key, and add the others
     Upsert,
+    /// Make the table equal to the source: as upsert, and delete the rows whose key it lacks
+    Mirror,
+    /// Keep every version of each key, between valid_from and valid_to
+    History,
     /// Fail
     #[cfg_attr(feature = "cli", value(alias = "errorifexists"))]
     #[serde(alias = "errorifexists")]

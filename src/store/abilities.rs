@@ -8,7 +8,9 @@ use std::any::Any;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Commit, Graphs, KeyLookups, Merges, Savepoints, Tables, Transaction};
+use super::{
+    Commit, Graphs, KeyLookups, Merges, RowChanges, Savepoints, Sets, Tables, Transaction,
+};
 use crate::{
     error::{Error, Result},
     spec::Receipt,
@@ -22,6 +24,7 @@ type Cast<A> = fn(&mut dyn Transaction) -> Option<&mut A>;
 pub(crate) struct Abilities {
     tables: Option<Cast<dyn Tables>>,
     merges: Option<Cast<dyn Merges>>,
+    sets: Option<Cast<dyn Sets>>,
     key_lookups: Option<Cast<dyn KeyLookups>>,
     savepoints: Option<Cast<dyn Savepoints>>,
     graphs: Option<Cast<dyn Graphs>>,
@@ -35,6 +38,7 @@ impl Abilities {
     pub const NONE: Self = Self {
         tables: None,
         merges: None,
+        sets: None,
         key_lookups: None,
         savepoints: None,
         graphs: None,
@@ -47,6 +51,11 @@ impl Abilities {
 
     pub fn with_merges<T: Transaction + Merges>(mut self) -> Self {
         self.merges = Some(|transaction| Some(downcast::<T>(transaction)?));
+        self
+    }
+
+    pub fn with_sets<T: Transaction + Sets>(mut self) -> Self {
+        self.sets = Some(|transaction| Some(downcast::<T>(transaction)?));
         self
     }
 
@@ -71,6 +80,10 @@ impl Abilities {
 
     pub fn has_merges(&self) -> bool {
         self.merges.is_some()
+    }
+
+    pub fn has_sets(&self) -> bool {
+        self.sets.is_some()
     }
 
     pub fn has_key_lookups(&self) -> bool {
@@ -109,6 +122,10 @@ impl OpenTransaction {
         self.cast(self.abilities.merges)
     }
 
+    pub fn sets(&mut self) -> Result<&mut (dyn Sets + 'static)> {
+        self.cast(self.abilities.sets)
+    }
+
     pub fn key_lookups(&mut self) -> Result<&mut (dyn KeyLookups + 'static)> {
         self.cast(self.abilities.key_lookups)
     }
@@ -126,6 +143,10 @@ impl OpenTransaction {
         ability.ok_or_else(|| {
             Error::internal(format!("the plan needs {}", std::any::type_name::<A>()))
         })
+    }
+
+    pub fn row_changes(&self, table: usize) -> RowChanges {
+        self.transaction.row_changes(table)
     }
 
     pub async fn commit(self, commit: Commit, stop: CancellationToken) -> Result<Receipt> {

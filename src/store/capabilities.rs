@@ -31,6 +31,8 @@ pub(crate) struct Capabilities {
     /// Times are kept as text, and so keep their nanoseconds.
     pub nanoseconds: bool,
 
+    /// Without an index, finding a few rows takes as long as reading all, row by row.
+    pub joins_by_index: bool,
     /// Tables have owners.
     pub owners: bool,
     pub max_columns: usize,
@@ -58,6 +60,7 @@ impl Capabilities {
         concurrent_writers: false,
         nanoseconds: false,
 
+        joins_by_index: false,
         owners: false,
         max_columns: usize::MAX,
         max_name_bytes: usize::MAX,
@@ -78,6 +81,7 @@ impl Capabilities {
         widens: true,
         runs_queries: true,
         atomic_receipt: true,
+        joins_by_index: true,
         ..Self::LEAST
     };
 

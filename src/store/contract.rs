@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember, GroupOutcome,
-    StoredColumn, Transaction, WritePlan, migrations::Migration,
+    Rehearsal, StoredColumn, TableWrite, Transaction, WritePlan, migrations::Migration,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     schema::{Column, TableName},
 };
 
@@ -40,6 +40,12 @@ pub(crate) trait Store: Send + Sync {
     /// that transaction's outcome. A store with no locks finds out only at the commit, which then
     /// fails with [`Error::stale`](crate::Error::stale).
     async fn begin(&self, plan: Arc<WritePlan>) -> Result<Option<Box<dyn Transaction>>>;
+
+    /// For a store that has [`Sets`](super::Sets). Each of the tables exists and takes a set, and its
+    /// changes are not made.
+    async fn rehearse(&self, _tables: &[TableWrite]) -> Result<Box<dyn Rehearsal>> {
+        Err(Error::internal("the store has no sets"))
+    }
 
     /// Stores the members' rows in their order, each with its receipt, key, marks and checkpoint, in
     /// one durable commit. No two members have one key or one checkpoint. The tables' comments stay

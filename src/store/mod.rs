@@ -28,6 +28,7 @@ mod neo4j;
 mod plan;
 mod portable;
 pub(crate) mod postgres;
+mod sets;
 mod settle;
 mod sql;
 mod sqlite;
@@ -52,6 +53,10 @@ pub(crate) use handle::StoreHandle;
 use handle::{Connect, StoreKind};
 pub(crate) use plan::{
     Apply, Claim, Commit, Provenance, QueryWrite, Spread, TableWrite, WritePlan,
+};
+pub(crate) use sets::{
+    ParentLink, Rehearsal, RowChanges, RowScope, SetWrite, Sets, Spared, VALID_FROM, VALID_TO,
+    Versioning,
 };
 use settle::{settled, unless_stalled};
 pub(crate) use sql::{TextRow, text_at};

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 
-use super::{Advance, StoredColumn, StoredTable};
+use super::{Advance, RowScope, SetWrite, StoredColumn, StoredTable};
 use crate::{
     phrase::Spelling,
     schema::{Change, LogicalType, TableName},
@@ -96,6 +96,8 @@ pub(crate) struct TableWrite {
     pub expected: Option<StoredTable>,
     pub changes: Vec<Change>,
     pub apply: Apply,
+    /// Set if the rows are staged, and applied together.
+    pub set: Option<SetWrite>,
     /// The columns of the batches, as they are after the changes.
     pub columns: Vec<StoredColumn>,
     /// The positions of the key among the columns.
@@ -120,6 +122,7 @@ impl TableWrite {
             expected: None,
             changes: Vec::new(),
             apply: Apply::Append,
+            set: None,
             columns: Vec::new(),
             key: Vec::new(),
             has_loose_key: false,
@@ -137,11 +140,28 @@ impl TableWrite {
             LogicalType::Int64,
             "BIGINT",
         );
+        [self.key_columns(), vec![number]].concat()
+    }
+
+    pub fn key_columns(&self) -> Vec<StoredColumn> {
         self.key
             .iter()
             .map(|at| self.columns[*at].clone())
-            .chain([number])
             .collect()
+    }
+
+    /// As [`StoredTable::may_skip_rows`].
+    pub fn may_skip_rows(&self) -> bool {
+        self.expected
+            .as_ref()
+            .is_some_and(|table| table.may_skip_rows)
+    }
+
+    /// Whether the table's set may delete stored rows.
+    pub fn deletes_by_set(&self) -> bool {
+        self.set
+            .as_ref()
+            .is_some_and(|set| set.history.is_none() && set.scope != RowScope::NoRows)
     }
 
     pub fn creates(&self) -> bool {
@@ -160,6 +180,7 @@ impl TableWrite {
         self.apply.clears()
             || !self.changes.is_empty()
             || !self.key.is_empty()
+            || self.set.is_some()
             || self.unloaded.is_some()
     }
 

@@ -69,6 +69,8 @@ pub(crate) struct StoredTable {
     pub is_unfilled: bool,
     /// It has constraints or triggers, and so may refuse a row that fits its types.
     pub guarded: bool,
+    /// It has a trigger, a rule or a policy, which can pass over a row without an error.
+    pub may_skip_rows: bool,
     /// A foreign key points from it to itself, so a row may need a later one.
     pub references_itself: bool,
     /// The column sets that are unique.
@@ -92,6 +94,7 @@ impl StoredTable {
             ours: false,
             is_unfilled: false,
             guarded: false,
+            may_skip_rows: false,
             references_itself: false,
             keys: Vec::new(),
             indexes: Vec::new(),

@@ -5,7 +5,7 @@ use std::any::Any;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::{Changes, Commit, Encoded, StoredColumn, graph::GraphWriter};
+use super::{Changes, Commit, Encoded, RowChanges, StoredColumn, graph::GraphWriter};
 use crate::{error::Result, schema::TableName, spec::Receipt};
 
 /// An open import. Dropping it rolls it back.
@@ -15,6 +15,12 @@ use crate::{error::Result, schema::TableName, spec::Receipt};
 /// table by its position in the plan.
 #[async_trait]
 pub(crate) trait Transaction: Any + Send {
+    /// What merges, sets and clearing have done to a table so far, where the store counts that. Rows
+    /// that are only added, and rows that [delete](Changes::deleted), are for the caller to count.
+    fn row_changes(&self, _table: usize) -> RowChanges {
+        RowChanges::default()
+    }
+
     /// Runs the plan's queries, writes the receipt and commits durably. The future must not be
     /// dropped.
     ///

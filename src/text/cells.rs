@@ -249,6 +249,16 @@ impl Records {
         Cell::new(text.len() - value.len(), text.len(), 0, kind)
     }
 
+    /// Whether the record is text that no line end follows.
+    pub fn lacks_line_end(&self, record: usize) -> bool {
+        let Self::Text { text, spans, .. } = self else {
+            return false;
+        };
+        let end = spans[record].end as usize;
+        let mut around = text.iter().skip(end.saturating_sub(1)).take(2);
+        !around.any(|byte| matches!(byte, b'\n' | b'\r'))
+    }
+
     pub fn line(&self, record: usize) -> u64 {
         match self {
             Self::Text { spans, .. } => spans[record].line,

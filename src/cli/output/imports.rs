@@ -90,7 +90,12 @@ pub(super) fn table_counts(table: &TableReport) -> String {
         row_count(table.rows)
     };
     let mut line = format!("{}: {content}", table.name);
+    // Where rows are only added, the first count says it all.
+    let only_adds = table.inserted == table.rows && table.deleted == 0;
     let others = [
+        (if only_adds { 0 } else { table.inserted }, "inserted"),
+        (table.updated, "updated"),
+        (table.unchanged, "unchanged"),
         (table.rejected, "bad"),
         (table.filtered, "filtered out"),
         (table.duplicates, "duplicate"),

@@ -1,9 +1,9 @@
-//! The child tables that an earlier import filled, and for which an overwrite's source has no list.
+//! The child tables that an earlier import filled, and for which this source has no list.
 
 use super::{Preflight, SEARCHED_RECEIPTS};
 use crate::{
     error::Result,
-    pipeline::marks,
+    pipeline::{Load, marks},
     planner::Snapshot,
     schema::TableName,
     spec::{Mode, Receipt},
@@ -15,7 +15,7 @@ use crate::{
 const SURE_NAME_CHARS: usize = 12;
 
 impl Preflight {
-    /// Such a child's rows belong to the records that the overwrite replaces. A name alone does not
+    /// Such a child's rows belong to the records that the import replaces. A name alone does not
     /// make a table a child.
     pub(super) async fn find_absent_children(
         &self,
@@ -23,7 +23,7 @@ impl Preflight {
         snapshot: &mut Snapshot,
     ) -> Result<()> {
         for (index, load) in self.loads.iter().enumerate() {
-            if load.intent.writing.mode != Mode::Overwrite || !load.intent.has_child_tables() {
+            if !replaces_records(load) || !load.intent.has_child_tables() {
                 continue;
             }
             let Some(asked) = self.tables_of(index, snapshot)?.into_iter().next() else {
@@ -55,6 +55,14 @@ impl Preflight {
             }
         }
         Ok(())
+    }
+}
+
+fn replaces_records(load: &Load) -> bool {
+    match load.intent.writing.mode {
+        Mode::Overwrite | Mode::Mirror | Mode::History => true,
+        Mode::Upsert => load.row_source.messages().is_none() && load.graph.is_none(),
+        Mode::Append | Mode::Error | Mode::Ignore => false,
     }
 }
 

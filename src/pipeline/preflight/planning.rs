@@ -9,7 +9,6 @@ use crate::{
     },
     planner::{Layout, Snapshot},
     schema::{Change, LogicalType, TableName},
-    spec::Mode,
     store::Catalog,
 };
 
@@ -61,7 +60,7 @@ impl Preflight {
         for (load, profile) in self.loads.iter().zip(&self.profiles) {
             let ignores_earlier_imports = load.row_source.messages().is_some()
                 || load.graph.is_some()
-                || load.intent.writing.mode == Mode::Overwrite;
+                || load.intent.writing.clears();
             if ignores_earlier_imports {
                 continue;
             }

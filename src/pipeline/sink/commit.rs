@@ -27,6 +27,7 @@ impl Sink {
     pub(super) async fn commit(&mut self, resume_after: Option<u64>) -> Result<Report> {
         self.job.progress.enter(Phase::Committing);
         self.tally.flush_rejects().await?;
+        self.count_changes()?;
         let receipt = self.receipt(resume_after).await?;
         let commit = self.with_provenance(receipt).await?;
         if let Some(lease) = &self.job.options.lease {
@@ -46,6 +47,20 @@ impl Sink {
             self.job.progress.enter(Phase::Loading);
         }
         Ok(receipt.report)
+    }
+
+    /// Takes over the counts that only the store knows.
+    fn count_changes(&mut self) -> Result<()> {
+        let plan = self.plan.clone();
+        for (entry, layouts) in plan.layouts.iter().enumerate() {
+            for (at, layout) in layouts.iter().enumerate() {
+                if let Some(position) = self.position_of(&layout.write) {
+                    let counts = self.transaction()?.row_changes(position);
+                    self.tally.add_changes(entry, at, counts);
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn receipt(&mut self, resume_after: Option<u64>) -> Result<Receipt> {

@@ -40,6 +40,10 @@ impl Sink {
             if layout.write.key.is_empty() || has_generated_key {
                 continue;
             }
+            if layout.defers_checks {
+                self.note_key_hashes(chunk, at).await?;
+                continue;
+            }
             table
                 .standings
                 .resize(table.batch.num_rows(), Standing::First);

@@ -3,14 +3,16 @@
 //! Only [`Message::End`] leads to a commit. An inbox that just closes means that a stage upstream
 //! died; `Pass::join` then reports that stage's error in place of the sink's.
 //!
-//! Each chunk passes `keys` (repeated keys), `lookups` (stored and foreign keys) and `write`, and
-//! `commit` ends the import.
+//! Each chunk passes `keys` (repeated keys), `lookups` (stored and foreign keys) and `write`. Rows
+//! that were only staged are applied in `sets`, and `commit` ends the import.
 
 mod caller;
 mod commit;
 mod graph;
 mod keys;
 mod lookups;
+mod rehearsal;
+mod sets;
 mod write;
 
 use std::{collections::HashMap, sync::Arc};
@@ -18,12 +20,14 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::sync::mpsc;
 
 pub(super) use self::commit::process_user;
+use self::rehearsal::Rehearsing;
 use super::{
     Imported, JobContext, Load,
     channel::{InferenceEnd, Message, receive},
     context::Stage,
     converted::ConvertedChunk,
     duplicates::SeenKeys,
+    key_hashes::KeyHashes,
     letters::Letters,
     outcome::Delivery,
     plan::{Plan, Purpose},
@@ -31,7 +35,7 @@ use super::{
     workers::Slot,
 };
 use crate::{
-    error::{Error, Result, fail},
+    error::{Error, Result},
     phrase::{option, phrase},
     schema::TableName,
     store::{OpenTransaction, WritePlan},
@@ -66,6 +70,11 @@ pub(super) struct Sink {
     tally: Tally,
     /// The keys of the rows so far, by entry and table, to find those that repeat.
     seen_keys: HashMap<(usize, usize), SeenKeys>,
+    /// In place of `seen_keys`, where checks are deferred.
+    key_hashes: HashMap<(usize, usize), KeyHashes>,
+    /// How many entries have had all their rows, and their sets applied.
+    ended_entries: usize,
+    rehearsal: Rehearsing,
     /// By table, the marks of its conventions, for the last commit.
     marks: HashMap<TableName, Vec<String>>,
     /// How many loose keys, which only the store can compare, it has been given.
@@ -104,6 +113,8 @@ impl Sink {
                 ));
             }
         }
+        let beginning = async { Ok(Rehearsing::begin(&loads, &plan).await) };
+        let rehearsal = job.unless_stopped(beginning).await?;
         Ok(Self {
             job,
             loads,
@@ -111,6 +122,9 @@ impl Sink {
             destination,
             tally,
             seen_keys: HashMap::new(),
+            key_hashes: HashMap::new(),
+            ended_entries: 0,
+            rehearsal,
             marks: HashMap::new(),
             numbered_keys: 0,
             records: 0,
@@ -158,6 +172,7 @@ impl Sink {
     async fn take(&mut self, mut chunk: ConvertedChunk) -> Result<()> {
         let job = self.job.clone();
         job.reached(Stage::Sink)?;
+        self.end_entries_before(chunk.load).await?;
         self.tally
             .lost_nan
             .extend(std::mem::take(&mut chunk.lost_nan));
@@ -221,7 +236,7 @@ impl Sink {
         if !self.tally.refused.is_empty() {
             return Ok(Imported::BadRows(std::mem::take(&mut self.tally.refused)));
         }
-        self.check_not_emptied()?;
+        self.end_sets().await?;
         self.write_graph().await?;
         self.tally.publish_rejects().await?;
         let report = match self.destination {
@@ -229,34 +244,6 @@ impl Sink {
             Destination::Caller(_) => self.tally.report(),
         };
         Ok(report.into())
-    }
-
-    fn check_not_emptied(&mut self) -> Result<()> {
-        for (index, (load, layouts)) in self.loads.iter().zip(&self.plan.layouts).enumerate() {
-            for (at, layout) in layouts.iter().enumerate() {
-                let is_emptied = layout.parent.is_none()
-                    && layout.write.replaces_rows()
-                    && self
-                        .tally
-                        .table(index, at)
-                        .is_some_and(|table| table.rows == 0);
-                if is_emptied && !load.intent.writing.allow_empty {
-                    let source = &load.intent.source;
-                    let table = &layout.shown;
-                    fail!(
-                        Schema,
-                        [
-                            "{source} gives no rows, so ",
-                            option("mode").set_to("overwrite"),
-                            " would empty table {table}; pass ",
-                            option("allow_empty"),
-                            " if that is meant"
-                        ]
-                    );
-                }
-            }
-        }
-        Ok(())
     }
 
     fn noting_what_stays(&self, cause: Error) -> Error {

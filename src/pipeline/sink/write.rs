@@ -7,7 +7,7 @@ use std::{collections::VecDeque, ops::Range};
 use arrow::array::RecordBatch;
 
 use self::search::RefusalSearch;
-use super::{Destination, Sink, caller};
+use super::{Destination, Sink, caller, sets::needs_checks};
 use crate::{
     error::{Error, ErrorKind, Result},
     phrase::phrase,
@@ -45,6 +45,7 @@ impl Sink {
         self.find_repeated_keys(chunk, &records).await?;
         if let Destination::Caller(caller) = &self.destination {
             caller::hand_over(caller, &self.plan, chunk, &records).await?;
+            self.rehearsal.stage(&self.plan, chunk, &records).await?;
         } else if self.may_be_refused(chunk) {
             self.send_under_savepoints(chunk, &records, stops_at_first)
                 .await?;
@@ -53,6 +54,7 @@ impl Sink {
             sent.map_err(|failure| failure.cause.with_store_kind())?;
         }
         self.tally.count(chunk, &records, &self.loads[chunk.load])?;
+        self.spare_bad_records(chunk, &records).await?;
         self.tally.flush_full_rejects().await
     }
 
@@ -229,25 +231,45 @@ impl Sink {
         let Some(position) = self.position_of(write) else {
             return Ok(());
         };
+        let is_staged = write.set.as_ref().is_some_and(|set| !set.stages_only_keys);
+        if write.set.is_some() && !is_staged {
+            let keys = table
+                .select(&table.kept(records, &chunk.fates))?
+                .project(&write.key)?;
+            let keys = self.encode(write.key_columns(), keys).await?;
+            self.send_whole(position, keys, true).await?;
+        }
         let encoded = match encoded_ahead {
             Some(encoded) if records.len() == chunk.fates.len() => encoded,
             _ => {
                 let rows = table.kept(records, &chunk.fates);
-                if let Some(changes) = chunk.changes(table, &rows, &write.key)? {
-                    return self
-                        .transaction()?
-                        .merges()?
-                        .change(position, changes)
-                        .await;
+                match chunk.changes(table, &rows, &write.key)? {
+                    Some(_) if is_staged => return Err(needs_checks()),
+                    Some(changes) => {
+                        return self
+                            .transaction()?
+                            .merges()?
+                            .change(position, changes)
+                            .await;
+                    }
+                    None => {
+                        self.encode(write.columns.clone(), table.select(&rows)?)
+                            .await?
+                    }
                 }
-                self.encode(write.columns.clone(), table.select(&rows)?)
-                    .await?
             }
         };
-        if encoded.rows() == 0 {
-            return Ok(());
+        self.send_whole(position, encoded, is_staged).await
+    }
+
+    async fn send_whole(&mut self, position: usize, rows: Encoded, is_staged: bool) -> Result<()> {
+        if rows.rows() == 0 {
+            Ok(())
+        } else if is_staged {
+            self.transaction()?.sets()?.stage(position, rows).await
+        } else {
+            self.transaction()?.tables()?.write(position, rows).await
         }
-        self.transaction()?.tables()?.write(position, encoded).await
     }
 
     /// A table's position in the store's plan. None in a dry run, and for a table that an earlier

@@ -10,7 +10,7 @@ use crate::{
     phrase::Spelling,
     pipeline::{Load, RowSource, in_memory::FewRows},
     planner::Intent,
-    spec::{Format, ImportSpec, Mode, Schema, SchemaSource, Size, TableScope},
+    spec::{Format, ImportSpec, Mode, Nested, Schema, SchemaSource, Size, TableScope},
     store::Advance,
 };
 
@@ -51,7 +51,10 @@ impl Recipe {
     /// Whether an import with these options adds or updates rows and does nothing else, so that it
     /// may share a commit.
     pub fn allows(spec: &ImportSpec) -> bool {
-        matches!(spec.mode.unwrap_or_default(), Mode::Append | Mode::Upsert)
+        let mode = spec.mode.unwrap_or_default();
+        let replaces_children = mode == Mode::Upsert && spec.nested == Nested::Tables;
+        matches!(mode, Mode::Append | Mode::Upsert)
+            && !replaces_children
             && spec.table.is_some()
             && !spec.has_sources()
             && !spec.once

@@ -68,7 +68,7 @@ impl DriverConnection {
         Ok(self.wire.query(sql)?.into_iter().flatten().next().flatten())
     }
 
-    /// Runs an `INSERT` or an `UPDATE`, and gives how many rows it reached, if that can be learnt.
+    /// Runs a statement that writes, and gives how many rows it reached, if that can be learnt.
     /// The ADBC drivers of PostgreSQL and DuckDB do not say by themselves.
     pub fn counted(&mut self, statement: &str) -> Result<Option<u64>> {
         let count = match self.dialect {

@@ -146,6 +146,8 @@ impl DriverConnection {
         let mut table = StoredTable {
             is_view: flag(&listing, 2),
             guarded: true,
+            // A trigger in MariaDB cannot skip a row, and PostgreSQL's are looked up.
+            may_skip_rows: self.dialect == SqlDialect::Sqlite,
             ..StoredTable::new(name.clone())
         };
         let Some(queries) = queries(self.dialect) else {

@@ -56,6 +56,7 @@ impl SqlDialect {
             transactional_ddl: !matches!(self, Self::MariaDb | Self::Other),
             runs_queries: !matches!(self, Self::MariaDb | Self::Other),
             atomic_receipt: true,
+            joins_by_index: self != Self::DuckDb,
             widens: !matches!(self, Self::Sqlite | Self::Other),
             max_columns,
             max_name_bytes,

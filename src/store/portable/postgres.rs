@@ -101,6 +101,7 @@ impl PortableSession {
                 _ => {}
             }
         }
+        table.may_skip_rows = native.may_skip_rows;
         table.cascades_to = native.cascades_to;
         table.refusals = native.refusals;
         Ok(())

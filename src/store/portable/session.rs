@@ -16,16 +16,19 @@ use super::{
 };
 use crate::{
     error::{Result, error, fail},
-    schema::{Change, TableName},
+    schema::{Change, LogicalType, TableName},
     store::{
-        Batches, Encoded, Probe, ReadLimits, Selection, StoredColumn, StoredTable, TableWrite,
-        WritePlan,
+        Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, StoredColumn, StoredTable,
+        TableWrite, WritePlan,
         blocking::Blocking,
         postgres::{
             activity::Unanswered,
             common::{Notes, OnPostgres},
+            settings, statements,
         },
-        sql::{AccessMode, Identity, Lock, RowStatement, Session, TextRow, apply, ddl},
+        sql::{
+            AccessMode, Identity, Lock, RowStatement, Session, TextRow, apply, ddl, dml::DmlDialect,
+        },
     },
 };
 
@@ -122,6 +125,11 @@ impl Session for PortableSession {
         let sql = filled(sql, parameters);
         self.call(move |connection| connection.wire.query(&sql))
             .await
+    }
+
+    async fn write_counted(&mut self, sql: &str) -> Result<Option<u64>> {
+        let sql = sql.to_owned();
+        self.call(move |connection| connection.counted(&sql)).await
     }
 
     fn as_text(&self, expression: &str) -> String {
@@ -304,7 +312,7 @@ impl Session for PortableSession {
         rows: Encoded,
         statement: &RowStatement,
         _: bool,
-    ) -> Result<()> {
+    ) -> Result<RowChanges> {
         let batch = rows.into_batch()?;
         let layout = statement.layout(table);
         coercions::check(self.dialect, &layout.columns, &batch)?;
@@ -316,12 +324,57 @@ impl Session for PortableSession {
         let append = self
             .thread
             .call(move |connection| connection.append(table, layout.columns, batch));
-        self.watch.over(append, Unanswered::Statement).await
+        self.watch.over(append, Unanswered::Statement).await?;
+        Ok(RowChanges::default())
     }
 
     async fn temporary_options(&mut self) -> Result<String> {
         self.call(|connection| Ok(connection.temporary_options().to_owned()))
             .await
+    }
+
+    async fn allow_temporary_tables(&mut self) -> Result<()> {
+        if let Some(postgres) = self.on_postgres() {
+            return postgres.begin_again(settings::WRITABLE).await;
+        }
+        if self.dialect == SqlDialect::MariaDb {
+            // At a stricter level, filling a table from a query would lock the rows that it reads.
+            let writable = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE";
+            self.execute(writable, &[]).await?;
+            self.call(|connection| connection.wire.commit()).await?;
+        }
+        Ok(())
+    }
+
+    async fn prepare_joins(
+        &mut self,
+        table: &TableName,
+        columns: &[String],
+        is_searched: bool,
+    ) -> Result<()> {
+        let statements = match self.dialect {
+            SqlDialect::Postgres => vec![statements::analysis(table, columns)],
+            SqlDialect::Sqlite => ddl::sqlite_join_preparation(table, columns, is_searched),
+            SqlDialect::DuckDb | SqlDialect::MariaDb | SqlDialect::Other => Vec::new(),
+        };
+        for statement in statements {
+            self.execute(&statement, &[]).await?;
+        }
+        Ok(())
+    }
+
+    async fn dml_dialect(&mut self, table: &TableName) -> Result<DmlDialect> {
+        let table = table.clone();
+        self.call(move |connection| connection.dml_dialect(&table))
+            .await
+    }
+
+    fn widened(&self, value: &str, from: LogicalType, to: &StoredColumn) -> String {
+        match self.dialect {
+            SqlDialect::DuckDb | SqlDialect::Postgres => ddl::widening_cast(value, from, to),
+            // These compare numbers and times of any two types by their values.
+            SqlDialect::MariaDb | SqlDialect::Sqlite | SqlDialect::Other => value.to_owned(),
+        }
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {

@@ -24,9 +24,9 @@ use crate::{
     store::{
         OWN_PREFIX, StoredColumn,
         sql::{
-            BatchLayout,
+            BatchLayout, TimeSyntax,
             apply::{StagingSession, ToStage, discarded_row},
-            dml::{Dml, DmlDialect, DmlSource, JoinSyntax, RowCounts, StagedRows},
+            dml::{Dml, DmlDialect, DmlSource, JoinSyntax, StagedRows},
         },
     },
     text::render,
@@ -104,11 +104,13 @@ fn dml_dialect(dialect: SqlDialect) -> DmlDialect {
         },
         SqlDialect::MariaDb => DmlDialect {
             joins: JoinSyntax::StraightJoin,
-            counts: RowCounts::ChangedOnly,
+            times: TimeSyntax::WithoutZone,
+            is_same: is_same_in_mariadb,
             ..standard
         },
         SqlDialect::Sqlite => DmlDialect {
             deletes_may_skip: true,
+            times: TimeSyntax::Text,
             is_same: |_, stored, value| format!("{stored} COLLATE BINARY IS {value}"),
             ..standard
         },
@@ -122,6 +124,15 @@ fn is_same_in_postgres(column: &StoredColumn, stored: &str, value: &str) -> Stri
         return (DmlDialect::STANDARD.is_same)(column, stored, value);
     }
     format!(r#"CAST({stored} AS TEXT) COLLATE "C" IS NOT DISTINCT FROM CAST({value} AS TEXT)"#)
+}
+
+/// Text is compared as bytes, whatever the column's collation holds equal.
+fn is_same_in_mariadb(column: &StoredColumn, stored: &str, value: &str) -> String {
+    if !matches!(column.ty, LogicalType::String | LogicalType::Json) {
+        return format!("{stored} <=> {value}");
+    }
+    let bytes = |text: &str| format!("CAST(CONVERT({text} USING utf8mb4) AS BINARY)");
+    format!("{} <=> {}", bytes(stored), bytes(value))
 }
 
 /// Text is compared as bytes, whatever the column's collation holds equal.
@@ -241,10 +252,7 @@ impl DriverConnection {
         }
         let columns = &layout.columns;
         Ok(StagedRows {
-            dialect: DmlDialect {
-                or_abort: self.resolves_conflicts(table)?,
-                ..dml_dialect(self.dialect)
-            },
+            dialect: self.dml_dialect(table)?,
             source: DmlSource::Table(staging),
             values: (0..columns.len())
                 .map(|at| self.value_at(at, &columns[at]))
@@ -255,6 +263,13 @@ impl DriverConnection {
                 .map(|at| self.key_at(*at, &columns[*at]))
                 .collect(),
             last_column: format!("s.c{}", columns.len()),
+        })
+    }
+
+    pub fn dml_dialect(&mut self, table: &TableName) -> Result<DmlDialect> {
+        Ok(DmlDialect {
+            or_abort: self.resolves_conflicts(table)?,
+            ..dml_dialect(self.dialect)
         })
     }
 
@@ -333,10 +348,5 @@ impl StagingSession for PortableSession {
         let layout = batch.layout.clone();
         self.call(move |connection| connection.stage(&table, &layout, &rows))
             .await
-    }
-
-    async fn write_counted(&mut self, sql: &str) -> Result<Option<u64>> {
-        let sql = sql.to_owned();
-        self.call(move |connection| connection.counted(&sql)).await
     }
 }

@@ -31,6 +31,7 @@ SELECT json_build_object(
   'is_view', relkind IN ('v', 'm'), 'is_plain', relkind = 'r', 'is_unlogged', relpersistence = 'u',
   'has_ties', relkind = 'p' OR relispartition OR relhastriggers, 'is_partition', relispartition,
   'has_row_security', row_security_active(rel.oid), 'groups_money_by_points', 1000::money::text LIKE '%1.000%',
+  'may_skip_rows', relkind <> 'r' OR relrowsecurity OR relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel.oid AND NOT tgisinternal),
   'references_itself', EXISTS (SELECT FROM pg_constraint WHERE conrelid = rel.oid AND confrelid = rel.oid),
   'comment', obj_description(rel.oid, 'pg_class'),
   'guarded', relkind <> 'r' OR relispartition OR relchecks > 0 OR relrowsecurity OR relhasrules OR current_setting('server_encoding') <> 'UTF8'

@@ -41,6 +41,7 @@ struct DescribedTable {
     groups_money_by_points: bool,
     comment: Option<String>,
     guarded: bool,
+    may_skip_rows: bool,
     references_itself: bool,
     columns: Vec<DescribedColumn>,
     /// Whether each is unique, and its columns.
@@ -92,7 +93,8 @@ impl DescribedTable {
         let mut refusals = Vec::new();
         if self.has_row_security {
             let why = "row-level security may hide rows that would then stay; use a role that is exempt from it";
-            refusals.push((Some(Mode::Overwrite), why.into()));
+            let modes = [Mode::Overwrite, Mode::Mirror, Mode::History];
+            refusals.extend(modes.map(|mode| (Some(mode), why.into())));
         }
         if self.groups_money_by_points
             && self
@@ -217,6 +219,7 @@ pub(in crate::store) async fn describe(
         columns,
         is_view: table.is_view,
         guarded: table.guarded || table.columns.iter().any(may_refuse),
+        may_skip_rows: table.may_skip_rows,
         references_itself: table.references_itself,
         refusals: table.refusals(),
         ..StoredTable::new(name.clone())

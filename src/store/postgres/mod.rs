@@ -31,7 +31,7 @@ mod service_file;
 mod session;
 pub(super) mod settings;
 pub(super) mod snapshot;
-mod statements;
+pub(super) mod statements;
 mod tls;
 mod types;
 mod views;

@@ -22,10 +22,11 @@ use crate::{
     retry::Backoff,
     schema::{Change, TableName, names::quoted},
     store::{
-        Batches, Encoded, Probe, Selection, Spread, StoredColumn, StoredTable, TableWrite,
-        WritePlan,
+        Batches, Encoded, Probe, RowChanges, Selection, Spread, StoredColumn, StoredTable,
+        TableWrite, WritePlan,
         sql::{
             AccessMode, DependentView, Identity, Lock, RowStatement, Session, TextRow, apply, ddl,
+            dml::DmlDialect,
         },
     },
     waiting::{Awaited, Wait},
@@ -373,11 +374,12 @@ impl Session for PostgresSession {
         rows: Encoded,
         statement: &RowStatement,
         fresh: bool,
-    ) -> Result<()> {
+    ) -> Result<RowChanges> {
         if statement.upserts {
             apply::upsert(self, table, &statement.layout(table), rows).await
         } else {
-            self.append(into, table, rows, statement, fresh).await
+            self.append(into, table, rows, statement, fresh).await?;
+            Ok(RowChanges::default())
         }
     }
 
@@ -391,6 +393,32 @@ impl Session for PostgresSession {
 
     async fn temporary_options(&mut self) -> Result<String> {
         Ok(" ON COMMIT DROP".to_owned())
+    }
+
+    async fn allow_temporary_tables(&mut self) -> Result<()> {
+        self.begin_again(settings::WRITABLE).await
+    }
+
+    /// The planner knows nothing of a temporary table until it is analysed.
+    async fn prepare_joins(
+        &mut self,
+        table: &TableName,
+        columns: &[String],
+        _: bool,
+    ) -> Result<()> {
+        self.plan_by_index(false).await?;
+        self.execute(&statements::analysis(table, columns), &[])
+            .await?;
+        Ok(())
+    }
+
+    async fn dml_dialect(&mut self, _: &TableName) -> Result<DmlDialect> {
+        Ok(statements::DIALECT)
+    }
+
+    async fn has_merge(&mut self) -> Result<bool> {
+        let sql = "SELECT 'yes'::text WHERE current_setting('server_version_num')::int >= 150000";
+        Ok(self.value(sql, &[]).await?.is_some())
     }
 
     async fn own_views_over(&mut self, table: &TableName) -> Result<Vec<DependentView>> {

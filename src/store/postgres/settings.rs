@@ -16,6 +16,9 @@ const MONEY: &str =
 /// have it.
 pub(super) const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// As a reader's first statement, this lets it fill temporary tables.
+pub(in crate::store) const WRITABLE: &str = "SET TRANSACTION READ WRITE";
+
 /// `first` are statements that come before the snapshot is taken.
 pub(in crate::store) fn begin(access: AccessMode, first: &str) -> String {
     // A writer must see a racing key's commit, and a reader one snapshot.

@@ -1,4 +1,4 @@
-//! Schema changes in PostgreSQL's SQL.
+//! Schema changes and comparisons in PostgreSQL's SQL.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,43 @@ use super::types;
 use crate::{
     error::{Result, fail},
     schema::{Change, Column, Geometry, LogicalType, TableName, names::quoted},
-    store::sql::ddl,
+    store::{
+        StoredColumn,
+        sql::{
+            TimeSyntax, ddl,
+            dml::{DmlDialect, JoinSyntax},
+        },
+    },
 };
+
+pub(super) const DIALECT: DmlDialect = DmlDialect {
+    joins: JoinSyntax::DeleteUsing,
+    overrides_identity: true,
+    or_abort: false,
+    updates_on_conflict: true,
+    deletes_may_skip: true,
+    chains_writes: true,
+    times: TimeSyntax::WithZone,
+    is_same,
+};
+
+/// Not every type has an exact equality, but each has a text. Equal numbers may differ in their
+/// text, and the plainest types are compared faster as they are.
+fn is_same(column: &StoredColumn, stored: &str, value: &str) -> String {
+    let is_exact = column.compared_as.is_none()
+        && !matches!(
+            column.ty,
+            LogicalType::Float64 | LogicalType::Json | LogicalType::Geometry(_)
+        );
+    if is_exact || column.ty == LogicalType::Numeric {
+        return format!("{stored} IS NOT DISTINCT FROM ({value})");
+    }
+    format!(r#"{stored}::text COLLATE "C" IS NOT DISTINCT FROM ({value})::text"#)
+}
+
+pub(in crate::store) fn analysis(table: &TableName, columns: &[String]) -> String {
+    format!("ANALYZE {} ({})", ddl::table(table), ddl::columns(columns))
+}
 
 /// Text as a constant, whatever `standard_conforming_strings` is.
 pub(super) fn literal(text: &str) -> String {

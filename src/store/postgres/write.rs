@@ -7,40 +7,21 @@ use super::{
     copy::{CopyData, CopyStatement},
     parallel_copy::{self, ParallelCopy},
     session::PostgresSession,
+    statements::DIALECT,
 };
 use crate::{
     error::Result,
-    schema::{Change, LogicalType, TableName},
+    schema::{Change, TableName},
     store::{
         Encoded, OWN_PREFIX, StoredColumn, TableWrite,
         sql::{
             BatchLayout, RowStatement, Session,
             apply::{StagingSession, ToStage},
             ddl,
-            dml::{DmlDialect, JoinSyntax, RowCounts, StagedRows},
+            dml::StagedRows,
         },
     },
 };
-
-const DIALECT: DmlDialect = DmlDialect {
-    joins: JoinSyntax::DeleteUsing,
-    overrides_identity: true,
-    or_abort: false,
-    updates_on_conflict: true,
-    deletes_may_skip: true,
-    counts: RowCounts::Exact,
-    is_same,
-};
-
-/// Not every type has an equality, but each has a text. Equal numbers may differ in their text.
-fn is_same(column: &StoredColumn, stored: &str, value: &str) -> String {
-    let cast = if column.ty == LogicalType::Numeric {
-        ""
-    } else {
-        "::text"
-    };
-    format!("{stored}{cast} IS NOT DISTINCT FROM ({value}){cast}")
-}
 
 fn names(columns: &[StoredColumn]) -> impl Iterator<Item = &str> {
     columns.iter().map(|column| column.name.as_str())
@@ -221,9 +202,5 @@ impl StagingSession for PostgresSession {
             batch.layout,
             last_column,
         ))
-    }
-
-    async fn write_counted(&mut self, sql: &str) -> Result<Option<u64>> {
-        self.execute(sql, &[]).await.map(Some)
     }
 }

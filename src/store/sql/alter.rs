@@ -128,20 +128,24 @@ impl SqlCatalog {
         Ok(())
     }
 
-    /// Deletes all rows of a table, which is described by `stored`. `TRUNCATE` would stop readers,
-    /// and show older snapshots an empty table.
-    pub async fn empty(&mut self, table: &TableName, stored: Option<&StoredTable>) -> Result<()> {
+    /// Deletes and counts all rows of a table, which is described by `stored`. `TRUNCATE` would stop
+    /// readers, and show older snapshots an empty table.
+    pub async fn empty(&mut self, table: &TableName, stored: Option<&StoredTable>) -> Result<u64> {
         let rows = self.session.own_rows(table);
-        let emptied = self.run(&format!("DELETE FROM {rows}"), &[]).await;
-        emptied.map_err(|cause| {
+        let emptied = self
+            .session
+            .write_counted(&format!("DELETE FROM {rows}"))
+            .await;
+        let deleted = emptied.map_err(|cause| {
             cause
                 .with_store_kind()
                 .within(format!("emptying table {table}"))
         })?;
+        let deleted = deleted.unwrap_or(0);
         if !stored.is_some_and(|stored| stored.guarded) {
-            return Ok(());
+            return Ok(deleted);
         }
-        let left = self.count_rows(&rows).await?;
+        let left = self.session.count(&rows).await?;
         if left > 0 {
             fail!(
                 StoreRefused,
@@ -151,14 +155,7 @@ impl SqlCatalog {
                 ]
             );
         }
-        Ok(())
-    }
-
-    /// `table` is a name in SQL.
-    pub async fn count_rows(&mut self, table: &str) -> Result<u64> {
-        let sql = format!("SELECT {} FROM {table}", self.session.as_text("count(*)"));
-        let count = self.session.value(&sql, &[]).await?;
-        Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
+        Ok(deleted)
     }
 
     /// Notes in the ledger what the changes made weirgate's own. `before` is the table without

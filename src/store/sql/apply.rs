@@ -7,14 +7,14 @@
 use async_trait::async_trait;
 
 use super::{
-    dml::{Dml, RowCounts, StagedRows},
+    dml::{Dml, StagedRows},
     session::{Session, text_at},
     statement::BatchLayout,
 };
 use crate::{
     error::{Error, Result, error, fail},
     schema::TableName,
-    store::{Encoded, Probe, StoredColumn, TableWrite},
+    store::{Encoded, Probe, RowChanges, StoredColumn, TableWrite},
 };
 
 /// A batch on its way to a staging table.
@@ -36,22 +36,20 @@ pub(in crate::store) struct ToStage<'a> {
 pub(in crate::store) trait StagingSession: Session {
     /// Fills a staging table with just this batch. The next call may empty that table.
     async fn stage(&mut self, batch: ToStage<'_>) -> Result<StagedRows>;
-
-    /// Runs an `INSERT` or an `UPDATE`, and gives how many rows it reached, if that can be learnt.
-    async fn write_counted(&mut self, sql: &str) -> Result<Option<u64>>;
 }
 
 pub(in crate::store) fn discarded_row() -> Error {
     error!(BadRow, "a trigger discarded the row")
 }
 
-/// Updates the stored rows that have a row's key, and adds the other rows. No key may come twice.
+/// Updates the stored rows that have a row's key and other values, and adds the rows whose key is
+/// new. No key may come twice.
 pub(in crate::store) async fn upsert(
     session: &mut dyn StagingSession,
     table: &TableWrite,
     layout: &BatchLayout,
     rows: Encoded,
-) -> Result<()> {
+) -> Result<RowChanges> {
     let sent = rows.rows() as u64;
     let batch = ToStage {
         table: &table.name,
@@ -62,29 +60,65 @@ pub(in crate::store) async fn upsert(
         is_indexed: true,
     };
     let dml = stage(session, batch).await?;
-    let counts = dml.dialect().counts;
-    let row_count = session.as_text("count(*)");
+    merge(session, &dml, sent, table.may_skip_rows()).await
+}
 
-    let updated = if layout.key.len() < layout.columns.len() {
-        session.write_counted(&dml.update()).await?
+/// As [`upsert`], for `sent` rows that are staged.
+pub(super) async fn merge(
+    session: &mut dyn Session,
+    dml: &Dml<'_>,
+    sent: u64,
+    may_skip_rows: bool,
+) -> Result<RowChanges> {
+    let equal = unchanged_if(session, dml, may_skip_rows).await?;
+    let [updated, inserted] = if dml.dialect().chains_writes && dml.has_values() && !may_skip_rows {
+        let counts = session.query(&dml.chained_upsert(sent), &[]).await?;
+        [0, 1].map(|at| text_at(counts.first()?, at).parse().ok())
     } else {
-        number(session, &dml.select_matches(&row_count)).await?
+        update_then_insert(session, dml, sent.saturating_sub(equal.unwrap_or(0))).await?
     };
-    if counts == RowCounts::Exact && updated >= Some(sent) {
-        return Ok(());
-    }
-    let added = session.write_counted(&dml.insert_missing()).await?;
-    let is_short = updated
-        .zip(added)
-        .is_some_and(|(updated, added)| updated + added < sent);
-    if !is_short || counts == RowCounts::ChangedOnly {
-        return Ok(());
-    }
-    // A trigger may skip the update of a row that is stored as it is.
-    if number(session, &dml.select_unchanged(&row_count)).await? != Some(sent) {
+    if let (Some(equal), Some(updated), Some(inserted)) = (equal, updated, inserted)
+        && equal + updated + inserted < sent
+    {
         return Err(discarded_row());
     }
-    Ok(())
+    let [updated, inserted] = [updated, inserted].map(|count| count.unwrap_or(0));
+    Ok(RowChanges {
+        inserted,
+        updated,
+        unchanged: sent.saturating_sub(updated + inserted),
+        deleted: 0,
+    })
+}
+
+/// The two counts. At most `due` rows are not stored as they are.
+async fn update_then_insert(
+    session: &mut dyn Session,
+    dml: &Dml<'_>,
+    due: u64,
+) -> Result<[Option<u64>; 2]> {
+    let mut updated = Some(0);
+    if dml.has_values() {
+        updated = session.write_counted(&dml.update_changed()).await?;
+    }
+    if updated >= Some(due) {
+        return Ok([updated, Some(0)]);
+    }
+    Ok([updated, session.write_counted(&dml.insert_missing()).await?])
+}
+
+/// How many staged rows are stored as they are. Only where rows may be skipped is that not known
+/// from the others.
+pub(super) async fn unchanged_if(
+    session: &mut dyn Session,
+    dml: &Dml<'_>,
+    may_skip_rows: bool,
+) -> Result<Option<u64>> {
+    if !may_skip_rows {
+        return Ok(None);
+    }
+    let rows = format!("({}) found", dml.select_unchanged("1 AS one"));
+    session.count(&rows).await.map(Some)
 }
 
 /// Deletes the stored rows that have one of the keys.
@@ -145,11 +179,4 @@ async fn stage<'a>(session: &mut dyn StagingSession, batch: ToStage<'a>) -> Resu
     let ToStage { table, layout, .. } = batch;
     let rows = session.stage(batch).await?;
     Ok(Dml::new(table, layout, rows).with_own_rows(session.own_rows(table)))
-}
-
-async fn number(session: &mut dyn StagingSession, sql: &str) -> Result<Option<u64>> {
-    Ok(session
-        .value(sql, &[])
-        .await?
-        .and_then(|text| text.parse().ok()))
 }

@@ -5,7 +5,7 @@ use super::{catalog::SqlCatalog, keys::LooseKeys, session::Lock};
 use crate::{
     error::Result,
     schema::{Change, TableName},
-    store::{OWN_PREFIX, TableWrite, WritePlan, staleness::is_stale},
+    store::{OWN_PREFIX, SetWrite, TableWrite, WritePlan, staleness::is_stale},
 };
 
 /// Where a table's rows go until the commit.
@@ -17,6 +17,8 @@ pub(super) struct RowDestination {
     pub is_unlogged: bool,
     /// The indexes that are built after the rows, which for a new table is several times as fast.
     pub late_changes: Vec<Change>,
+    /// How many rows were deleted to make room.
+    pub cleared_rows: u64,
 }
 
 /// A table's changes, but for a drop, by when they are made.
@@ -58,7 +60,7 @@ impl Preparation<'_> {
         }
 
         self.advance_checkpoint().await?;
-        self.clear_tables().await?;
+        self.clear_tables(&mut destinations).await?;
         for (table, destination) in plan.tables.iter().zip(&mut destinations) {
             let name = &destination.name;
             self.catalog
@@ -92,6 +94,7 @@ impl Preparation<'_> {
             name,
             is_unlogged: false,
             late_changes: self.phases(table).after_rows.to_vec(),
+            cleared_rows: 0,
         }
     }
 
@@ -122,7 +125,7 @@ impl Preparation<'_> {
 
     /// Drops or empties the tables whose rows are replaced, and drops the views that would be in
     /// the way of a change.
-    async fn clear_tables(&mut self) -> Result<()> {
+    async fn clear_tables(&mut self, destinations: &mut [RowDestination]) -> Result<()> {
         let plan = self.plan;
         let mut changes = plan.tables.iter().flat_map(|table| &table.changes);
         if changes.any(|change| matches!(change, Change::DropTable | Change::WidenColumn { .. })) {
@@ -136,13 +139,14 @@ impl Preparation<'_> {
                 .await?;
         }
         // Children go before the parents that they point at.
-        for table in plan.tables.iter().rev() {
+        for (table, destination) in plan.tables.iter().zip(destinations).rev() {
             if table.changes.first() == Some(&Change::DropTable) {
                 self.catalog
                     .change(&table.name, &table.changes[..1])
                     .await?;
             } else if table.apply.clears() {
-                self.catalog
+                destination.cleared_rows = self
+                    .catalog
                     .empty(&table.name, table.expected.as_ref())
                     .await?;
                 self.catalog.forget_contents(&table.name).await?;
@@ -195,7 +199,7 @@ fn jobs(plan: &WritePlan) -> Vec<String> {
 pub(super) fn lock_for(table: &TableWrite) -> Lock {
     if !table.changes.is_empty() {
         Lock::Everyone
-    } else if table.apply.clears() {
+    } else if table.apply.clears() || table.set.as_ref().is_some_and(SetWrite::needs_table_alone) {
         Lock::Writers
     } else if table.is_exclusive() {
         Lock::KeyedImports

@@ -1,8 +1,11 @@
 //! The SQL for names and definitions that the stores spell alike.
 
-use crate::schema::{
-    Column, Reference, TableName,
-    names::{quoted, shortened},
+use crate::{
+    schema::{
+        Column, LogicalType, Reference, TableName,
+        names::{quoted, shortened},
+    },
+    store::StoredColumn,
 };
 
 pub(in crate::store) fn table(name: &TableName) -> String {
@@ -93,6 +96,28 @@ pub(in crate::store) fn create_index(on: &TableName, indexed: &[String], unique:
         table(on),
         columns(indexed)
     )
+}
+
+/// A float becomes a decimal by its shortest spelling.
+pub(in crate::store) fn widening_cast(value: &str, from: LogicalType, to: &StoredColumn) -> String {
+    if from == LogicalType::Float64 {
+        format!("CAST(CAST({value} AS TEXT) AS {})", to.native)
+    } else {
+        format!("CAST({value} AS {})", to.native)
+    }
+}
+
+/// The statements by which SQLite learns a temporary table's size, and can search it.
+pub(in crate::store) fn sqlite_join_preparation(
+    on: &TableName,
+    columns: &[String],
+    is_searched: bool,
+) -> Vec<String> {
+    let index = is_searched.then(|| create_index(on, columns, false));
+    index
+        .into_iter()
+        .chain([format!("ANALYZE temp.{}", table(on))])
+        .collect()
 }
 
 fn index_kind(unique: bool) -> &'static str {

@@ -6,11 +6,13 @@
 //! statements on a whole staging table. SQLite runs them on one row of parameters at a time, which
 //! is faster within one process.
 
-use super::{ddl, statement::BatchLayout};
+use super::{ddl, statement::BatchLayout, times::TimeSyntax};
 use crate::{
     schema::{TableName, names::quoted},
     store::StoredColumn,
 };
+
+const ANDS_IN_A_ROW: usize = 100;
 
 /// Gives the condition that a column's `stored` value is exactly `value`, or that both are null.
 pub(in crate::store) type IsSame = fn(column: &StoredColumn, stored: &str, value: &str) -> String;
@@ -29,7 +31,9 @@ pub(in crate::store) struct DmlDialect {
     pub updates_on_conflict: bool,
     /// A trigger or a policy can keep a row from being deleted, without an error.
     pub deletes_may_skip: bool,
-    pub counts: RowCounts,
+    /// An `UPDATE` and an `INSERT` can be parts of one query.
+    pub chains_writes: bool,
+    pub times: TimeSyntax,
     pub is_same: IsSame,
 }
 
@@ -40,7 +44,8 @@ impl DmlDialect {
         or_abort: false,
         updates_on_conflict: false,
         deletes_may_skip: false,
-        counts: RowCounts::FromDriver,
+        chains_writes: false,
+        times: TimeSyntax::WithZone,
         is_same: |_, stored, value| {
             format!("({stored} = {value} OR ({stored} IS NULL AND {value} IS NULL))")
         },
@@ -56,18 +61,6 @@ pub(in crate::store) enum JoinSyntax {
     DeleteUsing,
     /// MariaDB's `UPDATE .. STRAIGHT_JOIN`, and a subquery in a delete.
     StraightJoin,
-}
-
-/// What a statement's count of rows is worth.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::store) enum RowCounts {
-    /// The server's own count, so an update that reached every row needs no insert.
-    Exact,
-    /// A generic driver's count, which may be missing.
-    FromDriver,
-    /// MariaDB counts only the rows that changed. Its triggers cannot discard a row, so the count
-    /// is not needed.
-    ChangedOnly,
 }
 
 #[derive(Debug, Clone)]
@@ -156,6 +149,8 @@ pub(in crate::store) struct Dml<'a> {
     /// The table as [`Session::own_rows`](super::Session::own_rows) names it. Only an insert does
     /// not use this name.
     own_rows: String,
+    /// What a stored row must meet beside its key, to be matched.
+    also_matched: Option<String>,
     layout: &'a BatchLayout,
     rows: StagedRows,
 }
@@ -165,6 +160,7 @@ impl<'a> Dml<'a> {
         let table = ddl::table(table);
         Self {
             own_rows: table.clone(),
+            also_matched: None,
             table,
             layout,
             rows,
@@ -173,6 +169,18 @@ impl<'a> Dml<'a> {
 
     pub fn with_own_rows(self, own_rows: String) -> Self {
         Self { own_rows, ..self }
+    }
+
+    pub fn matching_only(self, also_matched: Option<String>) -> Self {
+        Self {
+            also_matched,
+            ..self
+        }
+    }
+
+    pub fn without_conflict_clause(mut self) -> Self {
+        self.rows.dialect.updates_on_conflict = false;
+        self
     }
 
     pub fn dialect(&self) -> DmlDialect {
@@ -207,10 +215,18 @@ impl<'a> Dml<'a> {
             let key = self.key_columns().zip(self.rows.key_values.iter().cloned());
             assignments.extend(key.map(|(column, value)| SetClause { column, value }));
         }
+        let pairs = assignments
+            .iter()
+            .map(|set| (set.column.name.as_str(), set.value.as_str()));
+        self.update_setting(&Vec::from_iter(pairs))
+    }
+
+    /// Gives each named column its value, in the stored rows that have a row's key.
+    fn update_setting(&self, assignments: &[(&str, &str)]) -> String {
         let set = |prefix: &str| {
-            let each = assignments.iter().map(|SetClause { column, value }| {
-                format!("{prefix}{} = {value}", quoted(&column.name))
-            });
+            let each = assignments
+                .iter()
+                .map(|(name, value)| format!("{prefix}{} = {value}", quoted(name)));
             Vec::from_iter(each).join(", ")
         };
         let target = &self.own_rows;
@@ -235,14 +251,16 @@ impl<'a> Dml<'a> {
     /// The second half of an upsert: adds the rows whose key is not stored. For a row in
     /// parameters, the caller knows that from the update's count.
     pub fn insert_missing(&self) -> String {
+        self.insert_missing_if("")
+    }
+
+    /// `more` is empty, or goes on with the condition.
+    fn insert_missing_if(&self, more: &str) -> String {
         let DmlSource::Table(staging) = &self.rows.source else {
             return self.insert();
         };
         let matched = self.matched();
-        let missing = format!(
-            "WHERE NOT EXISTS (SELECT 1 FROM {} t WHERE {matched})",
-            self.own_rows
-        );
+        let missing = format!("WHERE {}{more}", self.is_missing());
         if !self.dialect().updates_on_conflict {
             return format!("{} {missing}", self.insert_from(staging, ""));
         }
@@ -306,17 +324,6 @@ impl<'a> Dml<'a> {
         }
     }
 
-    /// Selects `output` for each row that is stored just as [`Self::update`] would leave it.
-    pub fn select_unchanged(&self, output: &str) -> String {
-        let matches = self.select_matches(output);
-        let assignments = self.assignments();
-        if assignments.is_empty() {
-            return matches;
-        }
-        let values = assignments.iter().map(|set| (set.column, &set.value));
-        format!("{matches} AND {}", self.all_same(values))
-    }
-
     /// For each row whose key is stored: the text `1` if the stored row has the same values, else
     /// `0`. For a staging table, the row's number follows.
     pub fn look_up(&self) -> String {
@@ -348,12 +355,32 @@ impl<'a> Dml<'a> {
         }
     }
 
-    fn insert_into(&self, alias: &str) -> String {
-        let overriding = if self.dialect().overrides_identity {
+    fn overriding(&self) -> &'static str {
+        if self.dialect().overrides_identity {
             " OVERRIDING SYSTEM VALUE"
         } else {
             ""
-        };
+        }
+    }
+
+    fn staging(&self) -> &str {
+        match &self.rows.source {
+            DmlSource::Table(staging) => staging,
+            DmlSource::Parameters => "",
+        }
+    }
+
+    /// The condition that no stored row has the key of the batch's row.
+    fn is_missing(&self) -> String {
+        format!(
+            "NOT EXISTS (SELECT 1 FROM {} t WHERE {})",
+            self.own_rows,
+            self.matched()
+        )
+    }
+
+    fn insert_into(&self, alias: &str) -> String {
+        let overriding = self.overriding();
         format!(
             "INSERT{} INTO {}{alias} ({}){overriding}",
             self.or_abort(),
@@ -378,7 +405,7 @@ impl<'a> Dml<'a> {
     fn matched(&self) -> String {
         let pairs = self.key_columns().zip(&self.rows.key_values);
         let equal = pairs.map(|(column, value)| format!("t.{} = {value}", quoted(&column.name)));
-        Vec::from_iter(equal).join(" AND ")
+        Vec::from_iter(equal.chain(self.also_matched.clone())).join(" AND ")
     }
 
     /// The condition that the stored row has exactly these values.
@@ -388,10 +415,14 @@ impl<'a> Dml<'a> {
             Vec::from_iter(values.map(|(column, value)| {
                 is_same(column, &format!("t.{}", quoted(&column.name)), value)
             }));
-        match self.rows.source {
-            DmlSource::Table(_) => each.join(" AND "),
-            // SQLite allows more columns than levels in an expression, and each `AND` is a level.
-            DmlSource::Parameters => format!("0 NOT IN (1, {})", each.join(", ")),
+        // SQLite allows more columns than levels in an expression, and each `AND` is a level.
+        if matches!(self.rows.source, DmlSource::Parameters) {
+            return format!("0 NOT IN (1, {})", each.join(", "));
+        }
+        let groups = each.chunks(ANDS_IN_A_ROW).map(|group| group.join(" AND "));
+        match Vec::from_iter(groups).as_slice() {
+            [only] => only.clone(),
+            groups => format!("({})", groups.join(") AND (")),
         }
     }
 
@@ -428,5 +459,6 @@ impl<'a> Dml<'a> {
     }
 }
 
+mod merges;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,11 @@
 //! A group of small imports as one transaction. It takes keys, locks and checkpoints in the order
 //! of any import, and writes the ledger's records many to a statement.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use arrow::compute::concat_batches;
 use chrono::Utc;
@@ -21,7 +25,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind, Result},
     store::{
-        Encoded, GroupMember, GroupOutcome, Merges, PendingRows, Tables, WritePlan,
+        Encoded, GroupMember, GroupOutcome, Merges, PendingRows, RowChanges, Tables, WritePlan,
         group::{distinct_writes, is_group_stale},
         unless_stalled,
     },
@@ -144,8 +148,9 @@ impl SqlTransaction {
         Ok(Ok(()))
     }
 
-    async fn write_rows(&mut self, members: &[GroupMember]) -> Result<StepEnd> {
-        for (table, rows) in statements(members, &self.plan)? {
+    async fn write_rows(&mut self, members: &mut [GroupMember]) -> Result<StepEnd> {
+        let mut merged = HashMap::<_, RowChanges>::new();
+        for GroupWrite { table, rows, first } in statements(members, &self.plan)? {
             let write = async {
                 match rows {
                     PendingRows::Whole(rows) => self.write(table, rows).await?,
@@ -156,27 +161,45 @@ impl SqlTransaction {
             if let ended @ Err(_) = unless_contended(write).await? {
                 return Ok(ended);
             }
+            if self.plan.tables[table].apply.merges() {
+                *merged.entry(first).or_default() += std::mem::take(&mut self.counts[table]);
+            }
+        }
+        for ((member, table), counts) in merged {
+            if let Some(report) = members[member].commit.receipt.report.tables.get_mut(table) {
+                report.inserted = counts.inserted;
+                report.updated = counts.updated;
+                report.unchanged = counts.unchanged;
+            }
         }
         unless_contended(async { self.catalog.session.flush().await.map(Ok) }).await
     }
 }
 
-/// The members' rows in order, by their table's position in `plan`. Batches that follow each other
-/// into one table become one, unless they merge and so may not repeat a key.
-fn statements(members: &[GroupMember], plan: &WritePlan) -> Result<Vec<(usize, PendingRows)>> {
+struct GroupWrite {
+    /// The table's position in the group's plan.
+    table: usize,
+    rows: PendingRows,
+    /// The member that the first of the rows are from, and the table's position in its own plan.
+    first: (usize, usize),
+}
+
+/// The members' rows in order. Batches that follow each other into one table become one, unless
+/// they merge and so may not repeat a key.
+fn statements(members: &[GroupMember], plan: &WritePlan) -> Result<Vec<GroupWrite>> {
     let mut writes = Vec::new();
-    for member in members {
+    for (at, member) in members.iter().enumerate() {
         for write in &member.writes {
             let table = &member.plan.tables[write.table];
             let position = plan.tables.iter().position(|planned| planned == table);
-            writes.push((position.unwrap_or_default(), &write.rows));
+            writes.push((position.unwrap_or_default(), &write.rows, (at, write.table)));
         }
     }
     let batch_of = |rows: &PendingRows| match rows {
         PendingRows::Whole(Encoded::Batch(batch)) => Some(batch.clone()),
         _ => None,
     };
-    let can_join = |a: &(usize, &PendingRows), b: &(usize, &PendingRows)| {
+    let can_join = |a: &(usize, &PendingRows, _), b: &(usize, &PendingRows, _)| {
         let batches = batch_of(a.1).zip(batch_of(b.1));
         a.0 == b.0
             && !plan.tables[a.0].apply.merges()
@@ -184,16 +207,16 @@ fn statements(members: &[GroupMember], plan: &WritePlan) -> Result<Vec<(usize, P
     };
     let mut joined = Vec::new();
     for run in writes.chunk_by(can_join) {
-        let (table, first) = run[0];
-        let batches = Vec::from_iter(run.iter().filter_map(|(_, rows)| batch_of(rows)));
+        let (table, first_rows, first) = run[0];
+        let batches = Vec::from_iter(run.iter().filter_map(|(_, rows, _)| batch_of(rows)));
         let rows = match batches.as_slice() {
-            [] | [_] => first.clone(),
+            [] | [_] => first_rows.clone(),
             [first, ..] => PendingRows::Whole(Encoded::Batch(concat_batches(
                 first.schema_ref(),
                 &batches,
             )?)),
         };
-        joined.push((table, rows));
+        joined.push(GroupWrite { table, rows, first });
     }
     Ok(joined)
 }

@@ -2,9 +2,9 @@
 //! its [`Session`].
 //!
 //! An import is a `transaction`, which takes its locks in `begin` and writes its receipt in
-//! `finish`. Between them, rows reach a table by the statements of [`dml`], which [`apply`] runs.
-//! weirgate's own tables are laid out in [`ledger`], and are read and written in `records` and
-//! `checkpoints`.
+//! `finish`. Between them, rows reach a table by the statements of [`dml`], which [`apply`] runs
+//! on each batch, and `sets` on all of a table's rows. weirgate's own tables are laid out in
+//! [`ledger`], and are read and written in `records` and `checkpoints`.
 
 mod alter;
 pub(super) mod apply;
@@ -25,8 +25,10 @@ pub(super) mod ledger;
 mod queries;
 mod records;
 mod session;
+mod sets;
 mod statement;
 mod store;
+mod times;
 mod transaction;
 
 pub(crate) use self::session::{TextRow, text_at};
@@ -37,4 +39,5 @@ pub(super) use self::{
     session::{DependentView, Identity, Lock, Session},
     statement::{BatchLayout, RowStatement},
     store::{SqlLevel, SqlStore},
+    times::TimeSyntax,
 };

@@ -166,7 +166,7 @@ impl SqlCatalog {
         let staging = ddl::table(&result);
         self.run(&self.session.create_work_table(&result, &query.sql)?, &[])
             .await?;
-        let rows = self.count_rows(&staging).await?;
+        let rows = self.session.count(&staging).await?;
         if let Some(stored) = stored {
             check_writable(query, stored, rows)?;
         }
@@ -179,7 +179,7 @@ impl SqlCatalog {
                 self.create_like(query, &staging).await?;
             }
             Some(_) if query.mode == Some(Mode::Overwrite) => {
-                self.empty(&query.name, stored).await?
+                self.empty(&query.name, stored).await?;
             }
             Some(_) => {}
         }

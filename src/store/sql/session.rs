@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use super::{ddl, statement::RowStatement};
+use super::{ddl, dml::DmlDialect, statement::RowStatement};
 use crate::{
     error::Result,
-    schema::{Change, TableName},
+    schema::{Change, LogicalType, TableName},
     store::{
-        Batches, Encoded, Probe, ReadLimits, Selection, StoredColumn, StoredTable, TableWrite,
-        WritePlan,
+        Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, StoredColumn, StoredTable,
+        TableWrite, WritePlan,
     },
 };
 
@@ -51,6 +51,19 @@ pub(in crate::store) trait Session: Send {
     async fn value(&mut self, sql: &str, parameters: &[&str]) -> Result<Option<String>> {
         let rows = self.query(sql, parameters).await?;
         Ok(rows.into_iter().flatten().next().flatten())
+    }
+
+    /// Runs an `INSERT`, an `UPDATE` or a `DELETE`, and gives how many rows it reached, if that can
+    /// be learnt.
+    async fn write_counted(&mut self, sql: &str) -> Result<Option<u64>> {
+        self.execute(sql, &[]).await.map(Some)
+    }
+
+    /// `rows` is what follows a `FROM`.
+    async fn count(&mut self, rows: &str) -> Result<u64> {
+        let sql = format!("SELECT {} FROM {rows}", self.as_text("count(*)"));
+        let count = self.value(&sql, &[]).await?;
+        Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
     /// An expression in a form that [`Session::query`] can return.
@@ -142,6 +155,31 @@ pub(in crate::store) trait Session: Send {
         Ok(String::new())
     }
 
+    /// Lets a session that only reads fill temporary tables. It comes before any read.
+    async fn allow_temporary_tables(&mut self) -> Result<()>;
+
+    /// Gets a filled temporary table ready to be joined on these columns. If it `is_searched`,
+    /// stored rows are looked up in it too.
+    async fn prepare_joins(
+        &mut self,
+        table: &TableName,
+        columns: &[String],
+        is_searched: bool,
+    ) -> Result<()>;
+
+    /// How statements for this table are spelt.
+    async fn dml_dialect(&mut self, table: &TableName) -> Result<DmlDialect>;
+
+    /// Whether the database has the statement `MERGE`.
+    async fn has_merge(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// What a value of type `from` would be once its column had widened to `to`.
+    fn widened(&self, value: &str, from: LogicalType, to: &StoredColumn) -> String {
+        ddl::widening_cast(value, from, to)
+    }
+
     /// The views that weirgate made and that keep a table's columns from being retyped, each after
     /// those that it reads.
     async fn own_views_over(&mut self, _table: &TableName) -> Result<Vec<DependentView>> {
@@ -156,7 +194,8 @@ pub(in crate::store) trait Session: Send {
     async fn lock(&mut self, table: &TableName, lock: Lock) -> Result<()>;
 
     /// `into` is where the rows go until the commit, which may not be the table's final name.
-    /// `fresh` means that this transaction created the table, and will set no savepoint.
+    /// `fresh` means that this transaction created the table, and will set no savepoint. Only an
+    /// upsert counts its rows.
     async fn write(
         &mut self,
         into: &TableName,
@@ -164,7 +203,7 @@ pub(in crate::store) trait Session: Send {
         rows: Encoded,
         apply: &RowStatement,
         fresh: bool,
-    ) -> Result<()>;
+    ) -> Result<RowChanges>;
 
     /// Waits until the store has accepted all rows that were written.
     async fn flush(&mut self) -> Result<()> {

@@ -17,6 +17,7 @@ use super::{
     driver::{AccessMode, AtOnce, Driver, IdentifiedBy},
     expiry::ExpiryNote,
     group,
+    sets::SqlRehearsal,
     transaction::SqlTransaction,
 };
 use crate::{
@@ -24,8 +25,8 @@ use crate::{
     schema::{Column, TableName},
     store::{
         Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember,
-        GroupOutcome, Position, Store, StoredColumn, Transaction, WritePlan, identity,
-        migrations::Migration, settled,
+        GroupOutcome, Position, Rehearsal, Store, StoredColumn, TableWrite, Transaction, WritePlan,
+        identity, migrations::Migration, settled,
     },
 };
 
@@ -44,6 +45,7 @@ impl SqlLevel {
         if self >= Self::Keys {
             abilities = abilities
                 .with_merges::<SqlTransaction>()
+                .with_sets::<SqlTransaction>()
                 .with_key_lookups::<SqlTransaction>()
                 .with_graphs::<SqlTransaction>();
         }
@@ -119,6 +121,12 @@ impl Store for SqlStore {
         Ok(SqlTransaction::begin(self.driver.clone(), plan)
             .await?
             .map(|transaction| Box::new(transaction) as _))
+    }
+
+    async fn rehearse(&self, tables: &[TableWrite]) -> Result<Box<dyn Rehearsal>> {
+        Ok(Box::new(
+            SqlRehearsal::begin(self.driver.clone(), tables).await?,
+        ))
     }
 
     async fn commit_group(

@@ -13,6 +13,7 @@ use super::{
     driver::{AccessMode, Driver},
     graph::{SqlGraph, Writing},
     keys::LooseKeys,
+    sets::StagedSets,
     statement::RowStatement,
 };
 use crate::{
@@ -21,8 +22,9 @@ use crate::{
     schema::TableName,
     spec::Receipt,
     store::{
-        Catalog, Changes, Commit, Encoded, Graphs, KeyLookups, Merges, Probe, Savepoints,
-        TableWrite, Tables, Transaction, WritePlan, graph::GraphWriter, settled, unless_stalled,
+        Catalog, Changes, Commit, Encoded, Graphs, KeyLookups, Merges, Probe, RowChanges,
+        Savepoints, Sets, Spared, TableWrite, Tables, Transaction, WritePlan, graph::GraphWriter,
+        settled, unless_stalled,
     },
 };
 
@@ -36,6 +38,10 @@ pub(super) struct SqlTransaction {
     pub plan: Arc<WritePlan>,
     /// One for each of the plan's tables.
     destinations: Vec<RowDestination>,
+    sets: StagedSets,
+    /// For each of the plan's tables, as [`Transaction::row_changes`].
+    pub counts: Vec<RowChanges>,
+    counts_at_savepoint: Vec<RowChanges>,
 }
 
 impl SqlTransaction {
@@ -59,12 +65,30 @@ impl SqlTransaction {
             name: table.name.clone(),
             is_unlogged: false,
             late_changes: Vec::new(),
+            cleared_rows: 0,
+        };
+        let destinations = plan.tables.iter().map(in_place).collect();
+        Self::new(driver, catalog, plan, destinations)
+    }
+
+    fn new(
+        driver: Arc<dyn Driver>,
+        catalog: SqlCatalog,
+        plan: Arc<WritePlan>,
+        destinations: Vec<RowDestination>,
+    ) -> Self {
+        let so_far = |destination: &RowDestination| RowChanges {
+            deleted: destination.cleared_rows,
+            ..RowChanges::default()
         };
         Self {
             driver,
             catalog,
-            destinations: plan.tables.iter().map(in_place).collect(),
             plan,
+            sets: StagedSets::default(),
+            counts: destinations.iter().map(so_far).collect(),
+            counts_at_savepoint: Vec::new(),
+            destinations,
         }
     }
 
@@ -81,6 +105,7 @@ impl SqlTransaction {
         };
         for table in &mut only_changes.tables {
             table.apply = table.apply.without_clearing();
+            table.set = None;
         }
         let Some(Self { mut catalog, .. }) = Self::open(driver, Arc::new(only_changes)).await?
         else {
@@ -110,14 +135,18 @@ impl SqlTransaction {
             plan: &plan,
             transactional_ddl: driver.capabilities().transactional_ddl,
         };
-        let prepared = preparation.run().await;
+        let mut prepared = preparation.run().await;
         if let Ok(Some(destinations)) = prepared {
-            return Ok(Some(Self {
-                driver,
-                catalog,
-                plan,
-                destinations,
-            }));
+            match StagedSets::create(&mut *catalog.session, &plan.job, &plan.tables).await {
+                Ok(sets) => {
+                    let transaction = Self::new(driver, catalog, plan, destinations);
+                    return Ok(Some(Self {
+                        sets,
+                        ..transaction
+                    }));
+                }
+                Err(cause) => prepared = Err(cause),
+            }
         }
         catalog.session.close().await;
         match prepared {
@@ -130,10 +159,9 @@ impl SqlTransaction {
         let write = &self.plan.tables[table];
         let into = &self.destinations[table].name;
         let fresh = write.creates() && !self.plan.tables.iter().any(|table| table.guarded);
-        self.catalog
-            .session
-            .write(into, write, rows, statement, fresh)
-            .await
+        let session = &mut self.catalog.session;
+        self.counts[table] += session.write(into, write, rows, statement, fresh).await?;
+        Ok(())
     }
 
     /// Commits a transaction that has written `receipt`, by which a lost reply is settled.
@@ -200,6 +228,33 @@ impl Merges for SqlTransaction {
 }
 
 #[async_trait]
+impl Sets for SqlTransaction {
+    async fn stage(&mut self, table: usize, rows: Encoded) -> Result<()> {
+        self.sets
+            .stage(&mut *self.catalog.session, table, rows)
+            .await
+    }
+
+    async fn spare(&mut self, table: usize, spared: Spared) -> Result<()> {
+        self.sets
+            .spare(&mut *self.catalog.session, table, spared)
+            .await
+    }
+
+    async fn apply(&mut self, tables: &[usize]) -> Result<()> {
+        self.sets
+            .apply(&mut *self.catalog.session, tables, &mut self.counts)
+            .await
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.sets
+            .finish(&mut *self.catalog.session, &mut self.counts)
+            .await
+    }
+}
+
+#[async_trait]
 impl KeyLookups for SqlTransaction {
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {
         self.catalog.session.find(probe).await
@@ -250,6 +305,7 @@ impl Graphs for SqlTransaction {
 #[async_trait]
 impl Savepoints for SqlTransaction {
     async fn set(&mut self) -> Result<()> {
+        self.counts_at_savepoint.clone_from(&self.counts);
         let sql = format!("SAVEPOINT {SAVEPOINT}");
         self.catalog
             .run(&sql, &[])
@@ -263,6 +319,7 @@ impl Savepoints for SqlTransaction {
     }
 
     async fn roll_back(&mut self) -> Result<()> {
+        self.counts.clone_from(&self.counts_at_savepoint);
         let sql = format!("ROLLBACK TO SAVEPOINT {SAVEPOINT}");
         self.catalog
             .run(&sql, &[])
@@ -274,6 +331,10 @@ impl Savepoints for SqlTransaction {
 
 #[async_trait]
 impl Transaction for SqlTransaction {
+    fn row_changes(&self, table: usize) -> RowChanges {
+        self.counts[table]
+    }
+
     async fn commit(
         mut self: Box<Self>,
         commit: Commit,

@@ -105,6 +105,13 @@ impl<'a> Binder<'a> {
         Ok(self.statement.raw_query().next()?.is_some())
     }
 
+    /// Whether the query's first result for this row is true. None if there is no result.
+    pub fn truth(&mut self, row: usize) -> Result<Option<bool>> {
+        self.bind(row..row + 1)?;
+        let mut results = self.statement.raw_query();
+        Ok(results.next()?.map(|result| result.get(0)).transpose()?)
+    }
+
     /// Gives how many rows the statement changed.
     pub fn execute(&mut self, rows: Range<usize>) -> Result<usize> {
         self.bind(rows)?;

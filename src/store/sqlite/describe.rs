@@ -119,6 +119,9 @@ fn indexes_where(
         .collect()
 }
 
+const TRIGGERS: &str =
+    "SELECT 1 FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND type = 'trigger'";
+
 /// Whether the table may refuse a row that fits its types. A word that is only part of a name errs
 /// on the safe side.
 fn is_guarded(connection: &Connection, table: &str, definition: &str) -> Result<bool> {
@@ -159,6 +162,7 @@ pub(super) fn describe(
         columns,
         is_view: kind == "view",
         guarded: is_guarded(connection, name, &sql)?,
+        may_skip_rows: !values::<i64>(connection, TRIGGERS, [name])?.is_empty(),
         references_itself: !values::<i64>(connection, TO_ITSELF, [name])?.is_empty(),
         keys: indexes_where(connection, name, r#""unique""#)?,
         indexes: indexes_where(connection, name, "true")?,

@@ -24,12 +24,13 @@ use super::{
 use crate::{
     convert::TextRows,
     error::{Result, fail},
-    schema::{Change, TableName},
+    schema::{Change, LogicalType, TableName},
     store::{
-        Batches, Encoded, Probe, Selection, StoredTable, TableWrite,
+        Batches, Encoded, Probe, RowChanges, Selection, StoredColumn, StoredTable, TableWrite,
         blocking::Blocking,
         sql::{
-            AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, ddl, ledger,
+            AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, ddl,
+            dml::DmlDialect, ledger,
         },
     },
 };
@@ -138,8 +139,7 @@ fn begin_reading(connection: &Connection) -> Result<()> {
     Ok(())
 }
 
-/// True if the transaction is the file's first to write.
-fn begin_writing(connection: &mut Connection) -> Result<bool> {
+fn add_functions(connection: &mut Connection) -> Result<()> {
     connection.create_scalar_function(
         statements::FLOAT_TEXT,
         1,
@@ -150,6 +150,12 @@ fn begin_writing(connection: &mut Connection) -> Result<bool> {
                 .map(|number| format!("{number:?}")))
         },
     )?;
+    Ok(())
+}
+
+/// True if the transaction is the file's first to write.
+fn begin_writing(connection: &mut Connection) -> Result<bool> {
+    add_functions(connection)?;
     // The page size takes effect only in a new file.
     connection.execute_batch(
         "PRAGMA page_size = 16384; PRAGMA cache_size = -16384; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; BEGIN IMMEDIATE",
@@ -285,7 +291,7 @@ impl Session for SqliteSession {
         rows: Encoded,
         statement: &RowStatement,
         _: bool,
-    ) -> Result<()> {
+    ) -> Result<RowChanges> {
         let batch = rows.into_batch()?;
         let writer = RowWriter {
             table: into.clone(),
@@ -300,10 +306,37 @@ impl Session for SqliteSession {
             }
             let mut indexes = indexes.lock().unwrap_or_else(PoisonError::into_inner);
             indexes.note_append(connection, &writer.table.name, batch.num_rows())?;
-            writer.insert(connection, &batch)
+            writer.insert(connection, &batch)?;
+            Ok(RowChanges::default())
         };
         let written = self.thread.call(write).await;
         self.busy.checked(written)
+    }
+
+    async fn allow_temporary_tables(&mut self) -> Result<()> {
+        self.thread.call(add_functions).await?;
+        self.execute("PRAGMA query_only = OFF", &[]).await?;
+        Ok(())
+    }
+
+    async fn prepare_joins(
+        &mut self,
+        table: &TableName,
+        columns: &[String],
+        is_searched: bool,
+    ) -> Result<()> {
+        for statement in ddl::sqlite_join_preparation(table, columns, is_searched) {
+            self.execute(&statement, &[]).await?;
+        }
+        Ok(())
+    }
+
+    async fn dml_dialect(&mut self, table: &TableName) -> Result<DmlDialect> {
+        Ok(write::dialect(self.resolves_conflicts(table).await?))
+    }
+
+    fn widened(&self, value: &str, from: LogicalType, to: &StoredColumn) -> String {
+        statements::widened_value(value, from, to.ty)
     }
 
     async fn find(&mut self, probe: Probe) -> Result<Vec<Option<bool>>> {

@@ -146,7 +146,7 @@ fn rebuild(connection: &Connection, name: &TableName, changes: &[Change]) -> Res
     Ok(steps.into_iter().chain(attached).collect())
 }
 
-fn widened_value(value: &str, from: LogicalType, to: LogicalType) -> String {
+pub(super) fn widened_value(value: &str, from: LogicalType, to: LogicalType) -> String {
     let zeros = |count: u8| "0".repeat(count.into());
     match (from, to) {
         (LogicalType::Date, _) => {

@@ -8,12 +8,12 @@ use rusqlite::{Connection, types::ValueRef};
 
 use super::bind::{Binder, is_rendered};
 use crate::{
-    error::{ErrorKind, Result, fail},
+    error::{Result, fail},
     schema::{LogicalType, TableName},
     store::{
-        Probe, StoredColumn,
+        Probe, RowChanges, StoredColumn,
         sql::{
-            BatchLayout,
+            BatchLayout, TimeSyntax,
             apply::discarded_row,
             dml::{Dml, DmlDialect, StagedRows},
         },
@@ -38,6 +38,15 @@ pub(super) fn encode(columns: &[StoredColumn], batch: &RecordBatch) -> Result<Re
     Ok(RecordBatch::try_from_iter(arrays)?)
 }
 
+pub(super) fn dialect(resolves_conflicts: bool) -> DmlDialect {
+    DmlDialect {
+        or_abort: resolves_conflicts,
+        times: TimeSyntax::Text,
+        is_same: |_, stored, value| format!("{stored} COLLATE BINARY IS {value}"),
+        ..DmlDialect::STANDARD
+    }
+}
+
 /// A table and the layout of a batch for it, owned so that they can go to the connection's thread.
 pub(super) struct RowWriter {
     pub table: TableName,
@@ -48,11 +57,7 @@ pub(super) struct RowWriter {
 
 impl RowWriter {
     fn dml(&self) -> Dml<'_> {
-        let dialect = DmlDialect {
-            or_abort: self.resolves_conflicts,
-            is_same: |_, stored, value| format!("{stored} COLLATE BINARY IS {value}"),
-            ..DmlDialect::STANDARD
-        };
+        let dialect = dialect(self.resolves_conflicts);
         Dml::new(
             &self.table,
             &self.layout,
@@ -98,7 +103,7 @@ impl RowWriter {
         Ok(())
     }
 
-    pub fn upsert(&self, connection: &Connection, batch: &RecordBatch) -> Result<()> {
+    pub fn upsert(&self, connection: &Connection, batch: &RecordBatch) -> Result<RowChanges> {
         let dml = self.dml();
         // The batch may end with the mask, which the insert does not take.
         let with_mask = || types(&self.layout).chain([LogicalType::String]);
@@ -109,23 +114,21 @@ impl RowWriter {
             types(&self.layout),
             batch,
         )?;
-        let select_unchanged = dml.select_unchanged("1");
+        let compare = dml.select_matches(&dml.is_unchanged());
+        let mut compare = Binder::new(connection, &compare, with_mask(), batch)?;
+        let mut counts = RowChanges::default();
         for row in 0..batch.num_rows() {
-            if update.execute(row..row + 1)? > 0 {
-                continue;
-            }
-            let Err(refusal) = insert_rows(&mut insert, row..row + 1) else {
-                continue;
-            };
-            // A trigger may skip the update of a row that is stored as it is.
-            let was_skipped = refusal.kind() == ErrorKind::BadRow
-                && Binder::new(connection, &select_unchanged, with_mask(), batch)?
-                    .has_result(row)?;
-            if !was_skipped {
-                return Err(refusal);
+            match compare.truth(row)? {
+                Some(true) => counts.unchanged += 1,
+                Some(false) if update.execute(row..row + 1)? == 0 => return Err(discarded_row()),
+                Some(false) => counts.updated += 1,
+                None => {
+                    insert_rows(&mut insert, row..row + 1)?;
+                    counts.inserted += 1;
+                }
             }
         }
-        Ok(())
+        Ok(counts)
     }
 }
 

@@ -131,7 +131,8 @@ impl SqlGraph<'_, Writing<'_>> {
         };
         self.session
             .write(&table.name, table, rows, &statement, false)
-            .await
+            .await?;
+        Ok(())
     }
 
     async fn write_nodes(&mut self, nodes: &[Node], how: GraphRowWrite) -> Result<()> {
