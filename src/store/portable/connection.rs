@@ -74,7 +74,7 @@ impl DriverConnection {
         let count = match self.dialect {
             // Older drivers lose the reason why a query failed, so the count goes by way of a
             // setting.
-            SqlDialect::Postgres => {
+            SqlDialect::Postgres if !self.wire.counts_rows() => {
                 let note = "SELECT set_config('weirgate.rows', count(*)::text, true) FROM stored";
                 self.wire
                     .execute(&format!("WITH stored AS ({statement} RETURNING 1) {note}"))?;

@@ -24,6 +24,11 @@ pub(super) trait Wire: Send {
     /// How many rows changed, if the driver says.
     fn execute(&mut self, sql: &str) -> Result<Option<u64>>;
 
+    /// Whether [`Self::execute`] is sure to give the count.
+    fn counts_rows(&self) -> bool {
+        false
+    }
+
     /// Runs an `INSERT` whose only constraint that can fail is its key.
     fn insert_new(&mut self, sql: &str) -> Result<Insertion>;
 

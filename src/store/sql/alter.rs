@@ -132,10 +132,14 @@ impl SqlCatalog {
     /// readers, and show older snapshots an empty table.
     pub async fn empty(&mut self, table: &TableName, stored: Option<&StoredTable>) -> Result<u64> {
         let rows = self.session.own_rows(table);
-        let emptied = self
-            .session
-            .write_counted(&format!("DELETE FROM {rows}"))
-            .await;
+        let delete = format!("DELETE FROM {rows}");
+        let emptied = if stored.is_some_and(|stored| stored.may_skip_rows) {
+            // A driver may count by `RETURNING`, which a rule forbids.
+            let count = self.session.count(&rows).await?;
+            self.run(&delete, &[]).await.and(Ok(Some(count)))
+        } else {
+            self.session.write_counted(&delete).await
+        };
         let deleted = emptied.map_err(|cause| {
             cause
                 .with_store_kind()

@@ -14,6 +14,7 @@ import urllib.request
 import uuid
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.error import HTTPError
@@ -58,6 +59,17 @@ def types(table):
 
 def rows_if_any(store, table):
     return store.rows(table) if table in store.tables() else []
+
+
+def changes(report, table=0):
+    """The rows inserted, updated, deleted and unchanged."""
+    return tuple(report["tables"][table][count] for count in ("inserted", "updated", "deleted", "unchanged"))
+
+
+def instant(stored):
+    """A timestamptz as any store's client gives it."""
+    time = datetime.fromisoformat(stored) if isinstance(stored, str) else stored
+    return time and (time if time.tzinfo else time.replace(tzinfo=UTC))
 
 
 def libraries():

@@ -222,6 +222,10 @@ fn execute(connection: &Connection, sql: &str) -> Result<Option<u64>, odbc_api::
 }
 
 impl Wire for OdbcWire {
+    fn counts_rows(&self) -> bool {
+        true
+    }
+
     fn execute(&mut self, sql: &str) -> Result<Option<u64>> {
         self.with(|connection| execute(connection, sql))
     }
