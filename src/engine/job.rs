@@ -15,7 +15,7 @@ use crate::{
     pipeline::{
         self, Budget, Imported, JobContext, JobOptions, Load, Preparer, Progress, Query, RowSource,
     },
-    spec::{ImportSpec, Report, Retention, Status},
+    spec::{ImportSpec, Mode, Report, Retention, Status},
     store::StoreHandle,
 };
 
@@ -165,17 +165,20 @@ impl Job {
             status: Status::Planned,
             ..Report::default()
         };
-        if spec.reads_database() {
+        // What becomes of stored rows depends on the source's.
+        let only_schemas = spec.mode != Some(Mode::Upsert) && spec.option_for_sets().is_none();
+        if spec.reads_database() && only_schemas {
             all.notices.push(
                 "a database's rows are not read for a plan, so none are counted or checked"
                     .to_owned(),
             );
         }
         for entry in job
-            .unless_stopped(database::expand((spec, rows), &job, true))
+            .unless_stopped(database::expand((spec, rows), &job, only_schemas))
             .await?
         {
-            let load = self.prepare(&job, entry).await?;
+            let mut load = self.prepare(&job, entry).await?;
+            load.spool(&job).await?;
             let mut report = job
                 .unless_stopped(pipeline::plan(job.clone(), load, write_migration))
                 .await?;

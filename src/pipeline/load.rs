@@ -199,7 +199,7 @@ impl Load {
         Self { named, ..load }
     }
 
-    pub(super) async fn spool(&mut self, job: &JobContext) -> Result<()> {
+    pub async fn spool(&mut self, job: &JobContext) -> Result<()> {
         self.row_source = self.row_source.spooled(&self.intent.source, job).await?;
         Ok(())
     }

@@ -263,6 +263,14 @@ def test_a_pipeline_mirrors_tables_that_point_at_each_other(cli, store):
     assert store.rows("customers") == [(2,)] and store.rows("orders") == [(7, 2)]
 
 
+def test_a_database_is_mirrored_as_its_plan_says(cli, postgres, sqlite):
+    cli.load(postgres, "id,n\n1,11\n2,20\n5,50\n")
+    cli.load(sqlite, FOUR, *MIRROR)
+    arguments = postgres.url, "--source-table", "orders", "--store", sqlite.url, *MIRROR
+    assert changes(cli.ok("plan", *arguments)) == changes(cli.ok("import", *arguments)) == (1, 1, 2, 1)
+    assert sqlite.rows("orders") == postgres.rows("orders")
+
+
 @on("clickhouse")
 @pytest.mark.parametrize("options", [MIRROR, HISTORY, WITHIN])
 def test_a_store_without_sets_refuses_them(cli, target, options):
