@@ -180,6 +180,12 @@ pub(super) struct RunArguments {
     pub file: PathBuf,
     /// The imports to run; by default all
     pub names: Vec<String>,
+    /// Show what the imports would do, and write nothing
+    #[arg(long)]
+    pub plan: bool,
+    /// As --plan, and exit with 1 if a schema change or a bad row is due
+    #[arg(long)]
+    pub check: bool,
     /// A file whose store settings override the pipeline file's
     #[arg(long, value_name = "FILE")]
     pub credentials: Option<PathBuf>,
@@ -225,6 +231,14 @@ pub(super) enum JobsCommand {
         /// How many
         #[arg(long, default_value_t = 50)]
         limit: usize,
+        /// Only those that wrote this table
+        #[arg(long)]
+        table: Option<String>,
+    },
+    /// Delete the rows of an append that had --job-column, and free its key and its files
+    Undo {
+        /// The job's id
+        job: String,
     },
     /// Show a job's receipt, or its state in a service
     Show {

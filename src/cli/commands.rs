@@ -42,7 +42,7 @@ pub(super) async fn run(cli: Cli, printer: &mut Printer) -> Result<ExitCode> {
         Command::Import(arguments) => invocation.import(arguments).await?,
         Command::Graph(command) => invocation.graph(*command).await?,
         Command::Plan(arguments) => return invocation.plan(arguments).await,
-        Command::Run(arguments) => invocation.run_file(arguments).await?,
+        Command::Run(arguments) => return invocation.run_file(arguments).await,
         Command::Consume { spec, machine } => invocation.consume(*spec, &machine).await?,
         Command::Migrate {
             migrations,
@@ -173,22 +173,18 @@ impl Invocation<'_> {
                 .await?
             }
         };
-        let is_due = |table: &TableReport| table.rejected > 0 || !table.changes.is_empty();
-        let fails_check = arguments.check && report.tables.iter().any(is_due);
-        report.error =
-            fails_check.then(|| "--check: a schema change or a bad row is due".to_owned());
+        let status = checked(&mut report, arguments.check);
         self.printer.plan(&report);
-        Ok(if fails_check {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
-        })
+        Ok(status)
     }
 
-    async fn run_file(&mut self, arguments: RunArguments) -> Result<()> {
+    async fn run_file(&mut self, arguments: RunArguments) -> Result<ExitCode> {
         let resources = arguments.machine.resources()?;
         let file = PipelineFile::read(&arguments.file, arguments.credentials.as_deref()).await?;
         let run = PipelineRun::new(&file, &arguments.names, &self.store_address(), resources)?;
+        if arguments.plan || arguments.check {
+            return self.plan_file(run, arguments.check).await;
+        }
         let import = async |engine: Engine, entries| {
             let report = attended(engine.job(), self.printer, |job| job.import(entries)).await?;
             self.printer.pipeline_step(&report, engine.store_name());
@@ -196,7 +192,21 @@ impl Invocation<'_> {
         };
         let outcome = run.run_with(import).await?;
         self.printer.pipeline(&outcome);
-        Ok(())
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn plan_file(&mut self, run: PipelineRun, checks: bool) -> Result<ExitCode> {
+        let plan = async |engine: Engine, entries| {
+            attended(engine.job(), self.printer, |job| job.plan_all(entries)).await
+        };
+        let mut outcome = run.run_with(plan).await?;
+        let status = checked(&mut outcome.report, checks);
+        if self.printer.json {
+            self.printer.pipeline(&outcome);
+        } else {
+            self.printer.plan(&outcome.report);
+        }
+        Ok(status)
     }
 
     async fn consume(&self, spec: ConsumeSpec, machine: &Machine) -> Result<()> {
@@ -291,6 +301,16 @@ impl Invocation<'_> {
             .listening(server.grpc_address(), server.http_address());
         server.run(stop).await
     }
+}
+
+/// With `checks`, a plan fails if a schema change or a bad row is due.
+fn checked(plan: &mut Report, checks: bool) -> ExitCode {
+    let is_due = |table: &TableReport| table.rejected > 0 || !table.changes.is_empty();
+    if !checks || !plan.tables.iter().any(is_due) {
+        return ExitCode::SUCCESS;
+    }
+    plan.error = Some("--check: a schema change or a bad row is due".to_owned());
+    ExitCode::FAILURE
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<()> {

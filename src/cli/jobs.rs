@@ -27,7 +27,15 @@ pub(super) async fn of_store(
     printer: &Printer,
 ) -> Result<ExitCode> {
     match command {
-        JobsCommand::List { limit } => printer.history(&engine.history(limit).await?),
+        JobsCommand::List { limit, table: None } => printer.history(&engine.history(limit).await?),
+        JobsCommand::List {
+            limit,
+            table: Some(table),
+        } => printer.history(&engine.history_of(&table, limit).await?),
+        JobsCommand::Undo { job } => {
+            let job = find_receipt(engine, &job).await?.report.job;
+            printer.undone(&interruptible(engine.undo(&job)).await?, &job);
+        }
         JobsCommand::Show { job } => printer.receipt(&find_receipt(engine, &job).await?),
         JobsCommand::Watch { .. } | JobsCommand::Cancel { .. } => {
             fail!(
@@ -97,7 +105,13 @@ pub(super) async fn of_server(
     printer: &Printer,
 ) -> Result<ExitCode> {
     match command {
-        JobsCommand::List { limit } => {
+        JobsCommand::List { table: Some(_), .. } | JobsCommand::Undo { .. } => {
+            fail!(
+                Usage,
+                "this reads the store's own receipts; pass its address as --store, with no --server"
+            )
+        }
+        JobsCommand::List { limit, table: None } => {
             let listed = remote.list(limit).await?;
             let jobs = Vec::from_iter(listed.jobs.iter().map(job_as_json));
             let consumers = Vec::from_iter(listed.consumers.iter().map(consumer_as_json));

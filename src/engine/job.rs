@@ -145,48 +145,89 @@ impl Job {
             .await
     }
 
+    /// What [`Self::import`] would do with these entries. Queries in the store are not run.
+    pub async fn plan_all(self, entries: Vec<ImportSpec>) -> Result<Report> {
+        let entries = entries.into_iter().map(|spec| (spec, EntryRows::Sources));
+        self.plan_entries(entries.collect(), false).await
+    }
+
     pub(crate) async fn plan_entry(
         self,
         entry: ImportEntry,
         write_migration: bool,
     ) -> Result<Report> {
+        self.plan_entries(vec![entry], write_migration).await
+    }
+
+    async fn plan_entries(
+        self,
+        entries: Vec<ImportEntry>,
+        write_migration: bool,
+    ) -> Result<Report> {
         let _stop_if_dropped = self.stop.clone().drop_guard();
         let (job, _permit) = self.admitted().await?;
-        let (spec, rows) = entry;
-        if let Some(graph) = spec.graph.clone() {
-            let spec = ImportSpec {
-                rejects: None,
-                ..spec
-            };
-            return self.plan_graph(&job, spec, graph, rows).await;
-        }
         let mut all = Report {
             job: self.id(),
             status: Status::Planned,
             ..Report::default()
         };
-        // What becomes of stored rows depends on the source's.
-        let only_schemas = spec.mode != Some(Mode::Upsert) && spec.option_for_sets().is_none();
-        if spec.reads_database() && only_schemas {
-            all.notices.push(
-                "a database's rows are not read for a plan, so none are counted or checked"
-                    .to_owned(),
+        let mut loads = Vec::new();
+        let mut graphs = Vec::new();
+        for (spec, rows) in entries {
+            if let Some(graph) = spec.graph.clone() {
+                let spec = ImportSpec {
+                    rejects: None,
+                    ..spec
+                };
+                graphs.push(self.plan_graph(&job, spec, graph, rows).await?);
+            } else if let (Some(name), Some(_), false) =
+                (&spec.name, &spec.query, spec.has_sources())
+            {
+                Query::new(&spec)?;
+                all.notices
+                    .push(format!("the query {name} is not run for a plan"));
+            } else {
+                loads.extend(
+                    self.loads_to_plan(&job, (spec, rows), &mut all.notices)
+                        .await?,
+                );
+            }
+        }
+        if !loads.is_empty() {
+            all.add(
+                job.unless_stopped(pipeline::plan(job.clone(), loads, write_migration))
+                    .await?,
             );
         }
-        for entry in job
-            .unless_stopped(database::expand((spec, rows), &job, only_schemas))
-            .await?
-        {
-            let mut load = self.prepare(&job, entry).await?;
-            load.spool(&job).await?;
-            let mut report = job
-                .unless_stopped(pipeline::plan(job.clone(), load, write_migration))
-                .await?;
-            report.notices.splice(..0, all.notices);
-            report.tables.splice(..0, all.tables);
-            all = report;
+        for report in graphs {
+            all.add(report);
         }
         Ok(all)
+    }
+
+    async fn loads_to_plan(
+        &self,
+        job: &JobContext,
+        entry: ImportEntry,
+        notices: &mut Vec<String>,
+    ) -> Result<Vec<Load>> {
+        let spec = &entry.0;
+        // What becomes of stored rows depends on the source's.
+        let only_schemas = spec.mode != Some(Mode::Upsert) && spec.option_for_sets().is_none();
+        let unread = "a database's rows are not read for a plan, so none are counted or checked";
+        if spec.reads_database() && only_schemas && !notices.iter().any(|notice| notice == unread) {
+            notices.push(unread.to_owned());
+        }
+        let mut loads = Vec::new();
+        for entry in job
+            .unless_stopped(database::expand(entry, job, only_schemas))
+            .await?
+        {
+            let mut load = self.prepare(job, entry).await?;
+            load.spool(job).await?;
+            loads.push(load);
+        }
+        Ok(loads)
     }
 
     pub(crate) async fn run(self, entries: Vec<ImportEntry>) -> Result<Report> {

@@ -4,6 +4,7 @@ mod database;
 mod entry;
 mod export;
 mod graph;
+mod history;
 mod job;
 mod outputs;
 mod prepare;

@@ -52,6 +52,7 @@ impl Job {
             Intent::new(to_check, schema)
         };
         let mut intent = job.blocking(check).await?;
+        intent.job = job.id;
         match rows {
             EntryRows::Given(name, row_source) if !spec.has_sources() => {
                 if let RowSource::Messages(messages) = &row_source {

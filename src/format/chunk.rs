@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::{array::RecordBatch, buffer::BooleanBuffer};
 
 use super::{
-    batches::decode_batch, constants::Constants, csv::CsvChunk, envelope, json::JsonChunk,
+    aliases, batches::decode_batch, constants::Constants, csv::CsvChunk, envelope, json::JsonChunk,
     options::ReadOptions,
 };
 use crate::{
@@ -71,6 +71,7 @@ impl Chunk {
             }
             ChunkBody::Ready(decoded) => *decoded,
         };
+        aliases::rename(&mut decoded, &options.aliases)?;
         constants.add_to(&mut decoded)?;
         Ok(decoded)
     }

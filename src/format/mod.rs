@@ -3,6 +3,7 @@
 //!
 //! [`Reader::read`] picks the format's reader, which sends each [`Chunk`] to an [`Outlet`].
 
+mod aliases;
 pub(crate) mod arena;
 pub(crate) mod batches;
 mod chunk;
@@ -36,6 +37,7 @@ pub(crate) use options::{ChildLists, Limits, ReadOptions, Sheets};
 pub(crate) use outlet::{Flow, Outlet};
 pub(crate) use reader::Reader;
 pub(crate) use sizing::{LARGEST_CHUNK, Sizing};
+pub(crate) use workbook::start_of_sheet_names;
 
 use crate::{
     error::{Result, contain_panic, fail},

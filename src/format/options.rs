@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use crate::{
     error::{Error, Result, error, fail},
     phrase::option,
-    spec::{ImportSpec, Nested, Size},
+    spec::{Assignment, ImportSpec, Nested, Size},
 };
 
 /// Offsets within a chunk are 32 bits, and unescaping can double a record.
@@ -125,6 +125,8 @@ pub(crate) struct ReadOptions {
     /// Whether the members of nested objects become columns.
     pub flatten: bool,
     pub child_lists: ChildLists,
+    /// Each column's old name, and its new one.
+    pub aliases: Vec<Assignment>,
     /// If only some columns are used, their names in lower case.
     pub wanted: Option<HashSet<String>>,
     /// The dotted paths of the objects that are known to be stored as `json`.
@@ -159,6 +161,7 @@ impl ReadOptions {
             sheets,
             flatten: spec.nested != Nested::Json,
             child_lists,
+            aliases: spec.alias.clone(),
             wanted,
             whole: HashSet::new(),
             limits: Limits::new(spec)?,

@@ -109,10 +109,12 @@ impl DryRun {
         })
     }
 
-    /// What inference saw in a column of the first entry. None for a column that no source has.
+    /// What inference saw in a column of one of the plan's tables. None for a column that no source has.
     pub(super) fn findings(&self, layout: &Layout, column: &str) -> Option<ColumnFindings> {
         let input = layout.input_of(column)?;
-        let profile = self.profiles.first()?.tables.get(&layout.source)?;
+        let is_own = |layouts: &Vec<Layout>| layouts.iter().any(|own| std::ptr::eq(own, layout));
+        let entry = self.plan.layouts.iter().position(is_own)?;
+        let profile = self.profiles.get(entry)?.tables.get(&layout.source)?;
         let reading = &input.reading;
         Some(profile.columns[input.feed.source()?].findings(
             profile.rows,

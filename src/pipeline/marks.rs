@@ -59,6 +59,14 @@ pub(super) fn of_file(input: &Input) -> Vec<String> {
         .collect()
 }
 
+/// The mark of a file whose rows have this name of it in their source column.
+pub(super) fn of_file_name(input: &Input) -> Option<String> {
+    Some(hashed(
+        "source",
+        format!("{} {}", place_of(input)?.prefix(), input.name),
+    ))
+}
+
 /// The mark of a table that holds a list of the parent's records.
 pub(super) fn of_child(parent: &TableName) -> String {
     hashed("child", parent.name.clone())

@@ -57,6 +57,7 @@ pub(crate) use load::{BuildsGraph, Load, RowSource};
 pub(crate) use outcome::{Imported, RefusedRow, RowBatch, RowOutcomes};
 pub(crate) use preview::plan;
 pub(crate) use query::Query;
+pub(crate) use sink::process_user;
 pub(crate) use small::{Prepared, Preparer, Recipe, SmallImport};
 pub(crate) use stream::{BatchSpool, Incoming, Patience};
 pub(crate) use supervisor::import;

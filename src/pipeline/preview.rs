@@ -33,10 +33,16 @@ type PendingStatements = HashMap<TableName, Vec<String>>;
 
 /// What the import would do. With `writes_migrations`, its migration files are written, and nothing
 /// else.
-pub(crate) async fn plan(job: JobContext, load: Load, writes_migrations: bool) -> Result<Report> {
+pub(crate) async fn plan(
+    job: JobContext,
+    loads: Vec<Load>,
+    writes_migrations: bool,
+) -> Result<Report> {
     let store = job.connect().await?;
-    load.check_store(&*store)?;
-    let mut preflight = Preflight::new(job, Some(store.clone()), vec![load], Vec::new());
+    for load in &loads {
+        load.check_store(&*store)?;
+    }
+    let mut preflight = Preflight::new(job, Some(store.clone()), loads, Vec::new());
     preflight.survey(Extent::Survey).await?;
     let folder_path = preflight.migrations_folder()?;
     let lock = match &folder_path {
@@ -153,24 +159,23 @@ async fn previews(
     catalog: &mut dyn Catalog,
     mut pending: PendingStatements,
 ) -> Result<Vec<TablePreview>> {
-    let placements = placements(&preflight.job, &preflight.loads[0]).await?;
     let mut previews = Vec::new();
-    for layout in plan.tables() {
-        let mut ddl = pending.remove(&layout.write.name).unwrap_or_default();
-        ddl.extend(
-            catalog
-                .statements(&layout.write.name, &layout.write.changes)
-                .await?,
-        );
-        let is_root = layout.source.lists.is_empty();
-        let own = placements
-            .iter()
-            .filter(|(sheet, _)| is_root && *sheet == layout.source.sheet);
-        previews.push(TablePreview {
-            ddl,
-            sample: Vec::new(),
-            placements: own.map(|(_, placement)| placement.clone()).collect(),
-        });
+    for (load, layouts) in preflight.loads.iter().zip(&plan.layouts) {
+        let placements = placements(&preflight.job, load).await?;
+        for layout in layouts {
+            let write = &layout.write;
+            let mut ddl = pending.remove(&write.name).unwrap_or_default();
+            ddl.extend(catalog.statements(&write.name, &write.changes).await?);
+            let is_root = layout.source.lists.is_empty();
+            let own = placements
+                .iter()
+                .filter(|(sheet, _)| is_root && *sheet == layout.source.sheet);
+            previews.push(TablePreview {
+                ddl,
+                sample: Vec::new(),
+                placements: own.map(|(_, placement)| placement.clone()).collect(),
+            });
+        }
     }
     Ok(previews)
 }

@@ -56,6 +56,7 @@ impl Load {
         marks.extend(marks::of_file(input));
         if self.intent.sourcing.source_column.is_some() {
             marks.extend(marks::of_content(input, true));
+            marks.extend(marks::of_file_name(input));
         }
         marks
     }

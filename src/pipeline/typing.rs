@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{ArrayRef, BooleanBufferBuilder, FixedSizeBinaryArray, new_null_array},
+    array::{ArrayRef, BooleanBufferBuilder, FixedSizeBinaryArray, StringArray, new_null_array},
     buffer::BooleanBuffer,
 };
 
@@ -258,6 +258,7 @@ impl TableTyper<'_> {
             typed.columns.push(match (given, input.feed) {
                 (Some((_, array)), _) => array,
                 (None, ColumnSource::Generated) => generated_keys(decoded, table, key_seed)?,
+                (None, ColumnSource::Job) => job_ids(intent.job, input.reading.ty, table.rows)?,
                 (None, _) => new_null_array(&input.reading.ty.arrow_type(), table.rows),
             });
         }
@@ -329,7 +330,9 @@ impl TableTyper<'_> {
         let path = match input.feed {
             ColumnSource::Source(at) => self.layout.index.paths[at].join("."),
             ColumnSource::Absent => input.name.clone(),
-            ColumnSource::Generated | ColumnSource::Parent { .. } => return None,
+            ColumnSource::Generated | ColumnSource::Job | ColumnSource::Parent { .. } => {
+                return None;
+            }
         };
         // An object that is null makes its members null.
         let paths = path
@@ -448,4 +451,17 @@ fn generated_keys(decoded: &Decoded, table: &SourceTable, seed: uuid::Uuid) -> R
     Ok(Arc::new(
         FixedSizeBinaryArray::try_from_sparse_iter_with_size((0..table.rows).map(key), 16)?,
     ))
+}
+
+fn job_ids(job: uuid::Uuid, ty: LogicalType, rows: usize) -> Result<ArrayRef> {
+    if ty == LogicalType::Uuid {
+        let bytes = job.as_bytes().repeat(rows);
+        return Ok(Arc::new(FixedSizeBinaryArray::try_new(
+            16,
+            bytes.into(),
+            None,
+        )?));
+    }
+    let ids = std::iter::repeat_n(job.to_string(), rows);
+    Ok(Arc::new(StringArray::from_iter_values(ids)))
 }

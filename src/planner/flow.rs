@@ -104,6 +104,11 @@ impl<'a> TablePlanner<'a> {
             }
         }
         let mut selected = self.selected(&available)?;
+        if let Some(job) = &self.intent.writing.job_column
+            && !selected.contains(job)
+        {
+            selected.push(job.clone());
+        }
         let unwanted = self.leave_out(columns, &mut selected);
         Ok(ColumnChoice {
             sets,
@@ -121,6 +126,7 @@ impl<'a> TablePlanner<'a> {
                 Some(parent.write.columns[output].ty)
             }
             (ColumnSource::Generated, _) => Some(LogicalType::Uuid),
+            (ColumnSource::Job, _) => Some(LogicalType::String),
             _ => None,
         };
         let profile = match column.source.source() {

@@ -26,6 +26,8 @@ pub(crate) struct Intent {
     pub bad_rows: BadRowOptions,
     /// The options that a key's fingerprint covers.
     pub value_options: BTreeMap<String, serde_json::Value>,
+    /// What `--job-column` holds.
+    pub job: uuid::Uuid,
     /// The import's first source, for messages.
     pub source: String,
     /// The indexes that a new table gets beside that of `--order-by`.
@@ -76,6 +78,7 @@ impl Intent {
             writing: WriteOptions::of(&spec)?,
             bad_rows: BadRowOptions::of(&spec),
             value_options: value_options(&spec)?,
+            job: uuid::Uuid::nil(),
             source: String::new(),
             indexes: &[],
             folder_labels: BTreeMap::new(),
@@ -264,6 +267,7 @@ fn wanted_columns(spec: &ImportSpec) -> Option<HashSet<String>> {
     let plain = !spec.select.is_empty()
         && !spec.has_expressions()
         && spec.map.is_empty()
+        && spec.alias.is_empty()
         && spec.names == NameStyle::Keep
         && !spec.same_schema;
     plain.then(|| {

@@ -71,6 +71,8 @@ pub(crate) enum ColumnSource {
     Source(usize),
     /// A key for a parent that has none.
     Generated,
+    /// The id of the job.
+    Job,
     /// No record has the column.
     Absent,
     /// One of the parent's outputs. The source may have the column too, which must then agree.
@@ -86,7 +88,7 @@ impl ColumnSource {
         match self {
             Self::Source(at) => Some(at),
             Self::Parent { source, .. } => source,
-            Self::Generated | Self::Absent => None,
+            Self::Generated | Self::Job | Self::Absent => None,
         }
     }
 }

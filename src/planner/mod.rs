@@ -19,6 +19,7 @@ mod layout;
 mod naming;
 mod notice;
 mod options;
+mod origins;
 mod parts;
 mod reading;
 mod sets;

@@ -73,6 +73,9 @@ pub(crate) struct WriteOptions {
     pub keep_keys: Retention,
     pub once: bool,
     pub on_changed: Option<OnChanged>,
+    /// The sources may give no file, since all are loaded or too young.
+    pub may_have_no_files: bool,
+    pub job_column: Option<String>,
     pub commit_each_table: bool,
     pub transaction_rows: Option<NonZeroU64>,
     pub connections: Option<u8>,
@@ -151,6 +154,8 @@ impl WriteOptions {
             keep_keys: spec.keep_keys.unwrap_or_default(),
             once: spec.once,
             on_changed: spec.on_changed,
+            may_have_no_files: spec.once || spec.min_age.is_some(),
+            job_column: spec.job_column.clone(),
             commit_each_table: spec.commit_each_table,
             transaction_rows: spec.transaction_rows,
             connections: spec.connections,
@@ -198,7 +203,8 @@ pub(super) fn value_options(spec: &ImportSpec) -> Result<BTreeMap<String, Value>
         max_text_size max_binary_size graph table mode if_missing key once on_changed allow_empty \
         schema_changes migrations order_by partition_by commit_each_table transaction_rows \
         connections owner meta table_options same_schema on_error rejects verbatim max_errors \
-        batch_rows max_record_size max_columns max_depth max_inflated_size keep_keys dead_letters";
+        batch_rows max_record_size max_columns max_depth max_inflated_size keep_keys dead_letters \
+        min_age";
     // These paths do not count, and need not be UTF-8.
     let spec = ImportSpec {
         rejects: None,

@@ -20,7 +20,7 @@ impl TablePlanner<'_> {
         match column.source {
             ColumnSource::Absent => false,
             ColumnSource::Source(at) => self.profile.columns[at].values > 0,
-            ColumnSource::Generated | ColumnSource::Parent { .. } => true,
+            ColumnSource::Generated | ColumnSource::Job | ColumnSource::Parent { .. } => true,
         }
     }
 

@@ -248,9 +248,13 @@ impl<'a> TablePlanner<'a> {
         self.stored.map_or(&[], |table| &table.columns)
     }
 
-    /// The stored column for a name as the source has it.
+    /// The stored column for a name as the source has it. A table may have it under its alias.
     pub fn stored_column(&self, name: &str) -> Option<&'a StoredColumn> {
-        self.stored?.column(&self.storable_name(name))
+        let stored = |name: &str| self.stored?.column(&self.storable_name(name));
+        let aliases = self.intent.read.aliases.iter().filter(|_| self.is_root());
+        let mut of_name =
+            aliases.filter(|alias| names::same(&self.intent.styled(&alias.value), name));
+        stored(name).or_else(|| of_name.find_map(|alias| stored(&self.intent.styled(&alias.name))))
     }
 
     pub fn declared_type(&self, name: &str) -> Option<LogicalType> {

@@ -55,12 +55,14 @@ impl TablePlanner<'_> {
         }
         self.add_absent(&mut columns);
         self.add_members_of_nulls(&mut columns);
+        self.add_job_column(&mut columns)?;
 
         let targets = self.flow(&columns, parent, &mut layout)?;
         if targets.is_empty() && (self.intent.is_sparse || has_rows) {
             return self.without_values(layout);
         }
         self.add_outputs(targets, &key, &mut layout)?;
+        self.plan_file_column(&mut layout)?;
         self.add_declared_columns(&layout.outputs)?;
         self.order_as_declared();
         if self.mode == Mode::History {
@@ -112,6 +114,7 @@ impl TablePlanner<'_> {
                 self.add_version_columns(&layout)?;
             }
             layout.write.set = self.set_of_root(&layout)?;
+            self.plan_file_column(&mut layout)?;
         }
         Ok(layout)
     }
@@ -148,7 +151,8 @@ impl TablePlanner<'_> {
             key,
             &outputs,
         )?;
-        for target in targets {
+        for mut target in targets {
+            target.column.holds_job = self.intent.writing.job_column.as_ref() == Some(&target.name);
             let required = if key.contains(&target.name) {
                 Some("is null, and part of the key")
             } else if target.column.not_null || self.is_declared_required(&target.name) {

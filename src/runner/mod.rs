@@ -89,6 +89,12 @@ impl PipelineRun {
             .await
     }
 
+    /// What [`run`](Self::run) would do. It writes nothing.
+    pub async fn plan(self) -> Result<PipelineReport> {
+        self.run_with(|engine: Engine, entries| engine.job().plan_all(entries))
+            .await
+    }
+
     /// As [`run`](Self::run), for a caller who wants to watch or cancel each job, or to see each
     /// report as it comes.
     ///
@@ -103,7 +109,14 @@ impl PipelineRun {
             let store = engine.store_name().to_owned();
             match import(engine, entries).await {
                 Ok(report) => outcome.add(store, report),
-                Err(cause) if outcome.stores.is_empty() => return Err(cause),
+                Err(cause)
+                    if outcome
+                        .stores
+                        .iter()
+                        .all(|store| store.status == Status::Planned) =>
+                {
+                    return Err(cause);
+                }
                 Err(cause) => {
                     let earlier = outcome.stores.len();
                     let remark =
@@ -127,14 +140,8 @@ impl PipelineReport {
         if all.status != Status::Committed {
             all.status = report.status;
         }
-        all.job = report.job;
-        all.notices.extend(report.notices);
-        all.tables.extend(report.tables);
-        all.failures.extend(report.failures);
-        all.bad_rows.extend(report.bad_rows);
-        if report.graph.is_some() {
-            all.graph = report.graph;
-        }
+        all.job.clone_from(&report.job);
+        all.add(report);
     }
 }
 

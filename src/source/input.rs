@@ -8,6 +8,7 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -91,6 +92,15 @@ impl PinnedBytes {
         Self {
             size: object.meta.size,
             place: InputPlace::Object(Arc::new(object)),
+        }
+    }
+
+    /// When the file or the object last changed, if it is one.
+    pub fn modified(&self) -> Option<SystemTime> {
+        match &self.place {
+            InputPlace::File { version, .. } => version.modified,
+            InputPlace::Object(object) => Some(object.meta.last_modified.into()),
+            InputPlace::Spool { .. } | InputPlace::Memory(_) | InputPlace::Archived(_) => None,
         }
     }
 

@@ -8,6 +8,7 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use tokio::runtime::Handle;
@@ -81,6 +82,9 @@ pub(crate) struct Resolver<'a> {
     stop: &'a CancellationToken,
     /// For `--once`, a folder with nothing to load is no error.
     may_find_none: bool,
+    /// For `--min-age`: a file that changed after this is passed over.
+    newest: Option<SystemTime>,
+    too_young: Vec<String>,
     /// Whether a folder gave the file that is being added.
     is_in_folder: bool,
     /// How many pointer files led to the source that is being added.
@@ -105,6 +109,8 @@ impl<'a> Resolver<'a> {
             runtime,
             stop,
             may_find_none: false,
+            newest: None,
+            too_young: Vec::new(),
             is_in_folder: false,
             pointers_followed: 0,
             inputs: Vec::new(),
@@ -116,7 +122,10 @@ impl<'a> Resolver<'a> {
     pub fn add_all(&mut self, spec: &ImportSpec) -> Result<()> {
         self.declared.graph = spec.graph.as_ref().map(|graph| graph.from);
         self.declared.syntax = spec.graph.as_ref().and_then(|graph| graph.syntax);
-        self.may_find_none = spec.once;
+        self.may_find_none = spec.once || spec.min_age.is_some();
+        self.newest = spec
+            .min_age
+            .and_then(|age| SystemTime::now().checked_sub(age.0));
         for source in &spec.sources {
             let (stem, source) = spec.split_source(source);
             let first = self.inputs.len();
@@ -137,6 +146,14 @@ impl<'a> Resolver<'a> {
             }
             let output = producer::output_of(command, spec.exec_folder.as_deref(), self.stop)?;
             self.add_anonymous(&producer::output_name(), "", PinnedBytes::of_spool(output)?)?;
+        }
+        if !self.too_young.is_empty() {
+            let count = self.too_young.len();
+            self.notices.push(phrase![
+                option("min_age"),
+                " passes over {count} file(s) that may still be written: ",
+                listed(&self.too_young)
+            ]);
         }
         self.pass_over_empty_parts();
         for input in &self.inputs {
@@ -418,6 +435,13 @@ impl<'a> Resolver<'a> {
 
     /// Adds a file as the suffixes of `path` say: as data, as a pointer file or as an archive.
     fn add_named(&mut self, name: &str, path: &str, bytes: PinnedBytes) -> Result<()> {
+        if self
+            .newest
+            .is_some_and(|newest| bytes.modified() > Some(newest))
+        {
+            self.too_young.push(name.to_owned());
+            return Ok(());
+        }
         let file_name = FileName::of(path);
         let format = self.declared.format.or(file_name.format);
         let mut input = Input::new(name, bytes, format.unwrap_or(Format::Csv));

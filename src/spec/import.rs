@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Assignment, CommitOn, DecimalMark, Format, GraphSource, GraphSpec, IfMissing, Materialize,
-    Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError, Retention, SchemaChanges,
+    Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError, Period, Retention, SchemaChanges,
     SchemaSource, Size,
     keys::{self, checked_keys},
     split_named,
@@ -141,6 +141,15 @@ pub struct ImportSpec {
     /// error
     #[cfg_attr(feature = "cli", arg(long, value_enum, help_heading = heading::TARGET))]
     pub on_changed: Option<OnChanged>,
+    /// Pass over files that changed more recently than this, such as 5m, since they may be half
+    /// written
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", help_heading = heading::TARGET))]
+    pub min_age: Option<Period>,
+    /// Add a column that holds the id of the job that wrote each row, by which an append can be
+    /// undone
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = heading::TARGET))]
+    #[serde(deserialize_with = "keys::text")]
+    pub job_column: Option<String>,
     /// With --mode overwrite, replace the columns too
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::TARGET))]
     pub recreate: bool,
@@ -231,6 +240,10 @@ pub struct ImportSpec {
     /// Add a column that holds each row's source
     #[cfg_attr(feature = "cli", arg(long, value_name = "NAME", help_heading = heading::READING))]
     pub source_column: Option<String>,
+    /// Read a column that some sources name OLD as the column NEW; repeatable
+    #[cfg_attr(feature = "cli", arg(long, value_name = "OLD=NEW", help_heading = heading::READING))]
+    #[serde(deserialize_with = "keys::assignments")]
+    pub alias: Vec<Assignment>,
     /// Demand that all sources have the same columns
     #[cfg_attr(feature = "cli", arg(long, help_heading = heading::READING))]
     pub same_schema: bool,

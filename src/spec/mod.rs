@@ -27,6 +27,7 @@ pub use import::ImportSpec;
 pub(crate) use import::NAMED_STORE;
 pub use mapping::{Mapping, MappingSource};
 pub(crate) use mapping::{Role, VertexKey};
+pub(crate) use receipt::JobColumn;
 pub use receipt::{Receipt, SourceRecord};
 pub(crate) use report::ConsumerStatus;
 pub use report::{

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
 
-use super::{ImportSpec, Mode};
+use super::{ImportSpec, Mode, OnChanged};
 use crate::{
     error::{Result, fail},
     phrase::{Phrase, option},
@@ -84,7 +84,8 @@ impl ImportSpec {
         }
         self.as_of_time()?;
         self.check_sets()?;
-        self.check_once()
+        self.check_once()?;
+        self.check_files()
     }
 
     fn check_sets(&self) -> Result<()> {
@@ -107,6 +108,47 @@ impl ImportSpec {
                 [
                     asked,
                     " is for a table that is loaded from a source; use append, overwrite or upsert"
+                ]
+            );
+        }
+        Ok(())
+    }
+
+    fn check_files(&self) -> Result<()> {
+        if self.min_age.is_some() && self.removes_missing_rows() {
+            let mode = option("mode").set_to(self.mode.unwrap_or_default());
+            fail!(
+                Usage,
+                [
+                    option("min_age"),
+                    " with ",
+                    mode,
+                    " would drop the rows of the files that it passes over"
+                ]
+            );
+        }
+        if self.on_changed != Some(OnChanged::Replace) {
+            return Ok(());
+        }
+        let replace = option("on_changed").set_to("replace");
+        if self.source_column.is_none() {
+            fail!(
+                Usage,
+                [
+                    replace,
+                    " finds a file's rows by ",
+                    option("source_column").set_to("NAME"),
+                    "; pass that too"
+                ]
+            );
+        }
+        if self.transaction_rows.is_some() {
+            fail!(
+                Usage,
+                [
+                    replace,
+                    " exchanges rows in one commit; leave out ",
+                    option("transaction_rows")
                 ]
             );
         }

@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Report};
+use crate::schema::TableName;
 
 /// A source of an import.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,16 @@ pub struct SourceRecord {
     /// An object's version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+}
+
+/// A column in which a job's rows have its id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JobColumn {
+    /// The store's own name for the table.
+    pub table: TableName,
+    /// The table's name in the report.
+    pub shown: String,
+    pub column: String,
 }
 
 /// The record of a commit, written in the same transaction as its rows.
@@ -39,6 +50,9 @@ pub struct Receipt {
     /// The table and the key of each claim that expires.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) expiring_keys: Vec<[String; 2]>,
+    /// Parents before children.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) job_columns: Vec<JobColumn>,
     /// What it read.
     pub sources: Vec<SourceRecord>,
     /// What `--meta` gave.
@@ -57,6 +71,14 @@ impl Receipt {
 
     /// The start of such a comment's last line, which ends with the job's id and a full stop.
     const COMMENT_END: &'static str = "\nJob ";
+
+    /// Whether its report has a table of one of these names.
+    pub(crate) fn has_table(&self, names: &[String]) -> bool {
+        self.report
+            .tables
+            .iter()
+            .any(|table| names.contains(&table.name))
+    }
 
     /// A table's comment: who loaded what, from where and when.
     pub(crate) fn comment(

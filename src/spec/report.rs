@@ -124,6 +124,15 @@ pub(crate) struct ConsumerStatus {
 }
 
 impl Report {
+    /// Takes in the tables, notices and bad rows of a later job.
+    pub(crate) fn add(&mut self, later: Self) {
+        self.notices.extend(later.notices);
+        self.tables.extend(later.tables);
+        self.failures.extend(later.failures);
+        self.bad_rows.extend(later.bad_rows);
+        self.graph = later.graph.or(self.graph.take());
+    }
+
     /// The report of a job that failed.
     pub fn failed(job: &str, error: &Error) -> Self {
         Self {

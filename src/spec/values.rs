@@ -124,6 +124,8 @@ pub enum OnDuplicate {
 pub enum OnChanged {
     /// Load all of it, and keep the rows that it gave before
     Append,
+    /// Load all of it in place of the rows that it gave before, which the source column names
+    Replace,
 }
 
 /// What shows that a stream is whole.
@@ -294,6 +296,12 @@ impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(deserializer)?;
         text.parse().map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for Period {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(self.0))
     }
 }
 

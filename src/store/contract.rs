@@ -11,8 +11,9 @@ use super::{
     Rehearsal, StoredColumn, TableWrite, Transaction, WritePlan, migrations::Migration,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, fail},
     schema::{Column, TableName},
+    spec::Receipt,
 };
 
 #[async_trait]
@@ -65,6 +66,16 @@ pub(crate) trait Store: Send + Sync {
     /// off.
     async fn forget_expired(&self, _table: &TableName) -> Result<()> {
         Ok(())
+    }
+
+    /// Deletes the rows that have the id of the job of `undone` in its job columns, and forgets its
+    /// keys and files. `receipt` gains a report for each of those tables, and commits with all that.
+    async fn undo(&self, _undone: &Receipt, _receipt: Receipt) -> Result<Receipt> {
+        fail!(
+            Usage,
+            "{} cannot delete some of a table's rows, so no job can be undone",
+            self.name()
+        )
     }
 
     /// Applies a migration and notes it, in one transaction. False if its number was applied

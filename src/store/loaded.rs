@@ -74,4 +74,21 @@ pub(crate) struct Unloaded {
     /// The marks of contents that the table does not have.
     pub contents: Vec<String>,
     pub files: Vec<(FilePlace, Option<LoadedFile>)>,
+    /// The files whose earlier rows are deleted first.
+    pub replaced: Vec<FileRows>,
+}
+
+/// What a file's rows have in their table's [file column](super::TableWrite::file_column).
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum FileRows {
+    Named(String),
+    /// A workbook's rows name their sheet too.
+    StartingWith(String),
+}
+
+impl FileRows {
+    pub fn text(&self) -> &str {
+        let (Self::Named(text) | Self::StartingWith(text)) = self;
+        text
+    }
 }

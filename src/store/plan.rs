@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 
-use super::{Advance, RowScope, SetWrite, StoredColumn, StoredTable};
+use super::{Advance, RowScope, SetWrite, StoredColumn, StoredTable, loaded::FileRows};
 use crate::{
     phrase::Spelling,
     schema::{Change, LogicalType, TableName},
@@ -109,6 +109,8 @@ pub(crate) struct TableWrite {
     pub guarded: bool,
     /// Set for `--once`.
     pub unloaded: Option<super::loaded::Unloaded>,
+    /// The stored column that names each row's file, where a changed file's rows are replaced.
+    pub file_column: Option<StoredColumn>,
     pub owner: Option<String>,
     /// The columns by which a store that lays out files sorts the rows.
     pub order: Vec<String>,
@@ -128,6 +130,7 @@ impl TableWrite {
             has_loose_key: false,
             guarded: false,
             unloaded: None,
+            file_column: None,
             owner: None,
             order: Vec::new(),
         }
@@ -148,6 +151,13 @@ impl TableWrite {
             .iter()
             .map(|at| self.columns[*at].clone())
             .collect()
+    }
+
+    /// As [`Unloaded::replaced`](super::loaded::Unloaded::replaced).
+    pub fn replaced_files(&self) -> &[FileRows] {
+        self.unloaded
+            .as_ref()
+            .map_or(&[], |unloaded| &unloaded.replaced)
     }
 
     /// As [`StoredTable::may_skip_rows`].

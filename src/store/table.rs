@@ -36,6 +36,8 @@ pub(crate) struct StoredColumn {
     pub literal: Option<Literal>,
     /// weirgate chose its type, and so may widen it.
     pub inferred: bool,
+    /// In a write: it takes the job's id, which does not make a row differ from a stored one.
+    pub holds_job: bool,
 }
 
 impl StoredColumn {
@@ -54,6 +56,7 @@ impl StoredColumn {
             compared_as: None,
             literal: None,
             inferred: false,
+            holds_job: false,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     printer::Printer,
     terminal::{remark, row, say, say_table},
 };
-use crate::{PartitionReport, Receipt};
+use crate::{PartitionReport, Receipt, Report};
 
 /// The fields of a job that a listing shows before its tables.
 const LISTED_FIELDS: [&str; 6] = ["job", "status", "created_at", "kind", "store", "caller"];
@@ -21,6 +21,20 @@ impl Printer {
             let mut rows = vec![row(["job", "committed", "user", "key", "tables"])];
             rows.extend(receipts.iter().map(receipt_row));
             say_table(rows, "");
+        });
+    }
+
+    pub fn undone(&self, report: &Report, job: &str) {
+        self.notices(&report.notices);
+        self.json_or_summary(report, || {
+            for table in &report.tables {
+                say(format!(
+                    "{}: {} deleted",
+                    table.name,
+                    row_count(table.deleted)
+                ));
+            }
+            say(format!("job {job} is undone, by job {}", report.job));
         });
     }
 

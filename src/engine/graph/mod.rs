@@ -59,7 +59,7 @@ impl Job {
         report.status = Status::Planned;
         report.tables.clear();
         for load in import.plain_tables {
-            let planning = pipeline::plan(job.clone(), load, false);
+            let planning = pipeline::plan(job.clone(), vec![load], false);
             let planned = job.unless_stopped(planning).await?;
             report.tables.extend(planned.tables);
             report.notices.extend(planned.notices);

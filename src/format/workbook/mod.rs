@@ -13,6 +13,7 @@ mod table;
 mod xls;
 mod xlsx;
 
+pub(crate) use self::sheet::start_of_sheet_names;
 use book::Workbook;
 use calamine::{Data, Sheet, SheetType, SheetVisible};
 use row::SheetValue;

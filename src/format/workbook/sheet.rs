@@ -23,6 +23,7 @@ use crate::{
     },
     phrase::{option, phrase},
     schema::names,
+    source::Input,
     text::{
         cells::{CellKind, TablePath},
         number::EXACT_IN_FLOAT,
@@ -63,7 +64,7 @@ impl<'a> SheetReader<'a> {
         Self {
             source,
             outlet,
-            name: format!("{}[{sheet}]", source.input.name).into(),
+            name: format!("{}{sheet}]", start_of_sheet_names(source.input)).into(),
             path: TablePath {
                 sheet: table,
                 lists: Vec::new(),
@@ -303,4 +304,9 @@ impl<'a> SheetReader<'a> {
         self.waiting.truncate(tail.len() - footer_rows);
         Ok(())
     }
+}
+
+/// A sheet is named as in `book.xlsx[May]`.
+pub(crate) fn start_of_sheet_names(workbook: &Input) -> String {
+    format!("{}[", workbook.name)
 }

@@ -95,6 +95,8 @@ impl Preflight {
             }
             if !is_done && self.loads[index].intent.writing.once {
                 dropped_any |= self.drop_loaded_files(index, catalog, &tables).await?;
+            }
+            if !is_done && self.loads[index].intent.writing.may_have_no_files {
                 is_done = matches!(&self.loads[index].row_source, RowSource::Inputs(inputs) if inputs.is_empty());
                 if is_done {
                     self.note_all_files_loaded(index, &tables);
@@ -133,7 +135,11 @@ impl Preflight {
         let existing = Vec::from_iter(existing.map(|table| table.name));
         let dropped =
             once::drop_loaded(&self.job, &mut self.loads[index], catalog, &existing).await?;
-        self.notices.extend(dropped.notices);
+        for notice in dropped.notices {
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+        }
         Ok(dropped.is_less)
     }
 

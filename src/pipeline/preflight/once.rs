@@ -13,14 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::SEARCHED_RECEIPTS;
 use crate::{
     error::{Result, fail, listed},
-    format::growth,
+    format::{growth, start_of_sheet_names},
     phrase::{Phrase, option, phrase},
     pipeline::{JobContext, Load, RowSource, marks},
     schema::TableName,
     source::{BlobReader, Input},
+    spec::{Format, OnChanged},
     store::{
         Catalog,
-        loaded::{FilePlace, KNOWS_PLACES, LoadedFile, Unloaded},
+        loaded::{FilePlace, FileRows, KNOWS_PLACES, LoadedFile, Unloaded},
     },
 };
 
@@ -32,6 +33,8 @@ enum FileState {
     New,
     /// To be loaded from this offset.
     Changed(u64),
+    /// To be loaded whole, in place of the rows that it gave before.
+    Replaced,
 }
 
 /// An input, and what the tables' records say of its place.
@@ -102,6 +105,7 @@ pub(super) async fn drop_loaded(
     let mut copies = Vec::new();
     let mut skipped = Vec::new();
     let mut grown = Vec::new();
+    let mut replaced = Vec::new();
     let mut starts_elsewhere = false;
     let mut unloaded = vec![Unloaded::default(); tables.len()];
     let mut places = HashSet::new();
@@ -121,7 +125,7 @@ pub(super) async fn drop_loaded(
         };
         let start = match state {
             FileState::Changed(start) => start,
-            FileState::New => 0,
+            FileState::New | FileState::Replaced => 0,
             FileState::Loaded | FileState::Copy => {
                 if state == FileState::Copy {
                     copies.push(input.clone());
@@ -134,6 +138,9 @@ pub(super) async fn drop_loaded(
             if state == FileState::New {
                 unloaded.contents.extend(history.content_marks(input));
             }
+            if state == FileState::Replaced {
+                unloaded.replaced.push(rows_of(input));
+            }
             if let Some(place) = place {
                 unloaded.files.push((place.clone(), *file));
             }
@@ -143,6 +150,9 @@ pub(super) async fn drop_loaded(
             if start > 0 {
                 grown.push(&*input.name);
             }
+        }
+        if state == FileState::Replaced {
+            replaced.push(&*input.name);
         }
         due.push(Arc::new(input.after(start)));
     }
@@ -154,12 +164,21 @@ pub(super) async fn drop_loaded(
         .collect();
     load.copies.extend(copies);
     Ok(DroppedFiles {
-        notices: notices(&skipped, &grown),
+        notices: notices(&skipped, &grown, &replaced),
         is_less: starts_elsewhere || !skipped.is_empty(),
     })
 }
 
-fn notices(skipped: &[&str], grown: &[&str]) -> Vec<Phrase> {
+fn rows_of(input: &Input) -> FileRows {
+    match input.format {
+        Format::Xlsx | Format::Xls | Format::Ods => {
+            FileRows::StartingWith(start_of_sheet_names(input))
+        }
+        _ => FileRows::Named(input.name.to_string()),
+    }
+}
+
+fn notices(skipped: &[&str], grown: &[&str], replaced: &[&str]) -> Vec<Phrase> {
     let mut notices = Vec::new();
     if !skipped.is_empty() {
         let count = skipped.len();
@@ -175,6 +194,14 @@ fn notices(skipped: &[&str], grown: &[&str]) -> Vec<Phrase> {
             option("once"),
             " loads only the new records of {count} file(s) that have grown: ",
             listed(grown)
+        ]);
+    }
+    if !replaced.is_empty() {
+        let count = replaced.len();
+        notices.push(phrase![
+            option("once"),
+            " replaces the rows of {count} file(s) that have changed: ",
+            listed(replaced)
         ]);
     }
     notices
@@ -352,6 +379,9 @@ impl LoadHistory<'_> {
         };
         match self.job.blocking(find_new_records).await? {
             Some(start) => Ok(FileState::Changed(start)),
+            None if self.load.intent.writing.on_changed == Some(OnChanged::Replace) => {
+                self.judge_replacement(input).await
+            }
             None if self.load.intent.writing.on_changed.is_some() => Ok(FileState::Changed(0)),
             None => fail!(
                 KeyConflict,
@@ -361,10 +391,29 @@ impl LoadHistory<'_> {
                     option("on_changed").set_to("append"),
                     " to load it whole beside its earlier rows, or with ",
                     option("mode").set_to("upsert"),
-                    " over them",
+                    " over them, or ",
+                    option("on_changed").set_to("replace"),
+                    " to load it in their place",
                 ]
             ),
         }
+    }
+
+    /// The file's earlier rows are found by its name, which differs with the way that leads to it.
+    async fn judge_replacement(&mut self, input: &Input) -> Result<FileState> {
+        if !self.has_any(marks::of_file_name(input)).await? {
+            fail!(
+                KeyConflict,
+                [
+                    &input.name,
+                    " has changed, and its earlier rows are not known to have that name in a ",
+                    option("source_column"),
+                    "; give its path as it was given then, or delete those rows yourself and pass ",
+                    option("on_changed").set_to("append")
+                ]
+            );
+        }
+        Ok(FileState::Replaced)
     }
 }
 

@@ -9,13 +9,13 @@ use crate::{
     blocking,
     error::{Error, Result, error},
     pipeline::Phase,
-    spec::{Receipt, Report, Status},
+    spec::{JobColumn, Receipt, Report, Status},
     store::{Commit, OpenTransaction, Provenance, StoredTable, TableWrite, WritePlan},
     waiting,
 };
 
 /// The user that this process runs as. Asking may go to a directory server, so it happens once.
-pub(in crate::pipeline) async fn process_user() -> Result<&'static str> {
+pub(crate) async fn process_user() -> Result<&'static str> {
     static USER: OnceCell<String> = OnceCell::const_new();
     let ask = || blocking::run(|| Ok(whoami::username().unwrap_or_default()));
     Ok(USER.get_or_try_init(ask).await?)
@@ -74,6 +74,7 @@ impl Sink {
             user,
             part: write_plan.part,
             resume_after,
+            job_columns: self.job_columns(),
             report: Report {
                 status: Status::Committed,
                 partitions: self.job.options.partitions.clone(),
@@ -81,6 +82,34 @@ impl Sink {
             },
             ..Receipt::default()
         })
+    }
+
+    /// None unless the import asks for one. Dead letters have their job in any case.
+    fn job_columns(&self) -> Vec<JobColumn> {
+        let is_asked = self
+            .loads
+            .iter()
+            .any(|load| load.intent.writing.job_column.is_some());
+        let mut found = Vec::new();
+        for (load, layouts) in self
+            .loads
+            .iter()
+            .zip(&self.plan.layouts)
+            .filter(|_| is_asked)
+        {
+            for layout in layouts.iter().filter(|layout| !layout.skipped) {
+                let mut columns = layout.write.columns.iter();
+                let column = columns.find(|column| {
+                    column.holds_job || (load.holds_letters && column.name == "job")
+                });
+                found.extend(column.map(|column| JobColumn {
+                    table: layout.write.name.clone(),
+                    shown: layout.shown.clone(),
+                    column: column.name.clone(),
+                }));
+            }
+        }
+        found
     }
 
     /// Adds where each table's rows came from.

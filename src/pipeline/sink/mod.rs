@@ -19,7 +19,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::mpsc;
 
-pub(super) use self::commit::process_user;
+pub(crate) use self::commit::process_user;
 use self::rehearsal::Rehearsing;
 use super::{
     Imported, JobContext, Load,

@@ -11,8 +11,9 @@ use crate::{
         plan::{Plan, Purpose},
         tally::Tally,
     },
+    planner::Layout,
     schema::TableName,
-    store::{Rehearsal, Spared},
+    store::{Rehearsal, SetWrite, Spared, TableWrite},
 };
 
 /// A preview is of use without these counts, so a store's failure only ends the rehearsal.
@@ -27,6 +28,29 @@ struct RehearsedTable {
     name: TableName,
     entry: usize,
     layout: usize,
+    takes_rows: bool,
+}
+
+/// None for a table whose stored rows stay as they are.
+fn rehearsed(load: &Load, layout: &Layout) -> Option<TableWrite> {
+    let name = &layout.write.name;
+    let unloaded = load
+        .unloaded
+        .get(name)
+        .filter(|files| !files.replaced.is_empty());
+    let only_deletes = || {
+        unloaded.map(|_| TableWrite {
+            set: Some(SetWrite::default()),
+            file_column: layout.write.file_column.clone(),
+            ..TableWrite::new(name.clone())
+        })
+    };
+    Some(TableWrite {
+        unloaded: unloaded.cloned(),
+        ..layout
+            .as_set(load.intent.writing.on_duplicate)
+            .or_else(only_deletes)?
+    })
 }
 
 impl Rehearsing {
@@ -40,12 +64,13 @@ impl Rehearsing {
         let mut writes = Vec::new();
         for (entry, (load, layouts)) in loads.iter().zip(&plan.layouts).enumerate() {
             for (layout, planned) in layouts.iter().enumerate() {
-                if let Some(write) = planned.as_set(load.intent.writing.on_duplicate) {
+                if let Some(write) = rehearsed(load, planned) {
                     let name = write.name.clone();
                     rehearsing.tables.push(RehearsedTable {
                         name,
                         entry,
                         layout,
+                        takes_rows: !write.columns.is_empty(),
                     });
                     writes.push(write);
                 }
@@ -77,7 +102,7 @@ impl Rehearsing {
             let write = &plan.layouts[chunk.load][table.layout].write;
             if let Some(position) = self.position(&write.name)
                 && let Some(Ok(rehearsal)) = &mut self.rehearsal
-                && !write.apply.clears()
+                && self.tables[position].takes_rows
             {
                 let rows =
                     chunk.as_changes(table, &table.kept(records, &chunk.fates), &write.key)?;

@@ -160,6 +160,23 @@ impl Sink {
                 .tally
                 .table(entry, at)
                 .is_some_and(|table| table.rows == 0);
+            let unloaded = self.loads[entry].unloaded.get(&layout.write.name);
+            if has_no_rows
+                && !intent.writing.allow_empty
+                && unloaded.is_some_and(|files| !files.replaced.is_empty())
+            {
+                let source = &intent.source;
+                fail!(
+                    Schema,
+                    [
+                        "{source} gives no rows, so ",
+                        option("on_changed").set_to("replace"),
+                        " would only delete; pass ",
+                        option("allow_empty"),
+                        " if that is meant"
+                    ]
+                );
+            }
             if layout.parent.is_none()
                 && layout.stands_for_all_rows()
                 && has_no_rows

@@ -58,6 +58,8 @@ impl Recipe {
             && spec.table.is_some()
             && !spec.has_sources()
             && !spec.once
+            && spec.job_column.is_none()
+            && spec.min_age.is_none()
             && !matches!(spec.schema, Some(SchemaSource::File(_)))
             && spec.query.is_none()
             && spec.graph.is_none()

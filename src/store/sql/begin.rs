@@ -1,7 +1,7 @@
 //! The start of an import's transaction: idempotency keys, locks, checkpoints and schema changes,
 //! in that order.
 
-use super::{catalog::SqlCatalog, keys::LooseKeys, session::Lock};
+use super::{catalog::SqlCatalog, files, keys::LooseKeys, session::Lock};
 use crate::{
     error::Result,
     schema::{Change, TableName},
@@ -66,6 +66,12 @@ impl Preparation<'_> {
             self.catalog
                 .change(name, self.phases(table).before_rows)
                 .await?;
+            let replaced = files::delete_replaced(&mut *self.catalog.session, table).await;
+            destination.cleared_rows += replaced.map_err(|cause| {
+                cause.with_store_kind().within(format!(
+                    "deleting the rows of changed files from table {name}"
+                ))
+            })?;
             if *name != table.name {
                 destination.is_unlogged = self.catalog.session.hide_from_change_log(name).await?;
             }

@@ -133,6 +133,10 @@ impl Catalog for SqlCatalog {
         self.latest_receipts(job, limit).await
     }
 
+    async fn receipts_of(&mut self, names: &[String], limit: usize) -> Result<Vec<Receipt>> {
+        self.latest_receipts_of(names, limit).await
+    }
+
     async fn migrations(&mut self) -> Result<Vec<Applied>> {
         self.applied_migrations().await
     }

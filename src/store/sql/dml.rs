@@ -411,10 +411,13 @@ impl<'a> Dml<'a> {
     /// The condition that the stored row has exactly these values.
     fn all_same<'v>(&self, values: impl Iterator<Item = (&'v StoredColumn, &'v String)>) -> String {
         let is_same = self.dialect().is_same;
-        let each =
-            Vec::from_iter(values.map(|(column, value)| {
-                is_same(column, &format!("t.{}", quoted(&column.name)), value)
-            }));
+        let each = Vec::from_iter(values.map(|(column, value)| {
+            if column.holds_job {
+                // Always true. A statement must use each of its parameters.
+                return format!("{value} IS NOT NULL");
+            }
+            is_same(column, &format!("t.{}", quoted(&column.name)), value)
+        }));
         // SQLite allows more columns than levels in an expression, and each `AND` is a level.
         if matches!(self.rows.source, DmlSource::Parameters) {
             return format!("0 NOT IN (1, {})", each.join(", "));

@@ -101,9 +101,10 @@ impl SqlCatalog {
         receipt: &Receipt,
     ) -> Result<()> {
         // Only `--once` holds the lock under which deleting a file's old marks cannot deadlock. An
-        // import that stops within a file leaves them.
+        // import that stops within a file leaves them, and so does one that may be undone.
         if let Some(unloaded) = &table.unloaded
             && receipt.resume_after.is_none()
+            && receipt.job_columns.is_empty()
         {
             for (place, state) in &unloaded.files {
                 if state.is_some() {

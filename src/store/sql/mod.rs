@@ -16,6 +16,7 @@ pub(super) mod ddl;
 pub(super) mod dml;
 mod driver;
 mod expiry;
+mod files;
 mod finish;
 mod graph;
 mod group;
@@ -30,6 +31,7 @@ mod statement;
 mod store;
 mod times;
 mod transaction;
+mod undo;
 
 pub(crate) use self::session::{TextRow, text_at};
 pub(super) use self::{

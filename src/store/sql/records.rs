@@ -212,6 +212,43 @@ impl SqlCatalog {
             .collect()
     }
 
+    /// The store picks the receipts whose text could have one of the names, a page at a time.
+    pub(super) async fn latest_receipts_of(
+        &mut self,
+        names: &[String],
+        limit: usize,
+    ) -> Result<Vec<Receipt>> {
+        const PAGE: usize = 200;
+        let any_sign = |sign: char| !sign.is_ascii_alphanumeric();
+        let patterns = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| format!(r#"%"name":"{}"%"#, name.replace(any_sign, "%"))),
+        );
+        let parameters = Vec::from_iter(patterns.iter().map(String::as_str));
+        let is_like =
+            Vec::from_iter((1..=names.len()).map(|at| format!("receipt LIKE ${at}"))).join(" OR ");
+        let mut found = Vec::new();
+        for offset in (0..).step_by(PAGE) {
+            let sql = format!(
+                "SELECT receipt FROM {} WHERE {is_like} ORDER BY committed_at DESC, part DESC, job DESC LIMIT {PAGE} OFFSET {offset}",
+                self.own(RECEIPTS)
+            );
+            let rows = self.select(&sql, &parameters).await?;
+            for row in &rows {
+                let receipt: Receipt = serde_json::from_str(text_at(row, 0)).map_err(damaged)?;
+                if receipt.has_table(names) {
+                    found.push(receipt);
+                }
+            }
+            if rows.len() < PAGE || found.len() >= limit {
+                break;
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
     /// A mark has a row for each import that showed it. So each query has a limit, and marks that
     /// it may have cut off are asked for again.
     pub(super) async fn stored_marks(

@@ -23,6 +23,7 @@ use super::{
 use crate::{
     error::{ErrorKind, Result},
     schema::{Column, TableName},
+    spec::Receipt,
     store::{
         Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember,
         GroupOutcome, Position, Rehearsal, Store, StoredColumn, TableWrite, Transaction, WritePlan,
@@ -169,6 +170,19 @@ impl Store for SqlStore {
             catalog.session.commit().await?;
             catalog.session.close().await;
         }
+    }
+
+    async fn undo(&self, undone: &Receipt, mut receipt: Receipt) -> Result<Receipt> {
+        let catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
+        let mut transaction = SqlTransaction::over(self.driver.clone(), catalog, Arc::default());
+        if let Err(cause) = transaction.catalog.undo(undone, &mut receipt).await {
+            transaction.catalog.session.close().await;
+            return Err(cause);
+        }
+        transaction
+            .commit_durably(&receipt, &CancellationToken::new())
+            .await?;
+        Ok(receipt)
     }
 
     async fn migrate(&self, migration: &Migration) -> Result<bool> {

@@ -106,6 +106,9 @@ impl SqlTransaction {
         for table in &mut only_changes.tables {
             table.apply = table.apply.without_clearing();
             table.set = None;
+            if let Some(unloaded) = &mut table.unloaded {
+                unloaded.replaced.clear();
+            }
         }
         let Some(Self { mut catalog, .. }) = Self::open(driver, Arc::new(only_changes)).await?
         else {

@@ -16,6 +16,7 @@ use crate::{
         sql::{
             changes,
             driver::{AccessMode, Driver},
+            files,
             session::Session,
             statement::BatchLayout,
         },
@@ -64,6 +65,7 @@ impl SqlRehearsal {
             let removed = format!("{} t WHERE {is_removed}", staged.own_rows);
             counts.deleted = session.count(&removed).await?;
         }
+        counts.deleted += files::count_replaced(session, &staged.table).await?;
         if staged.matches_keys() {
             let dml = staged.current_dml();
             let of = |query: String| format!("({query}) found");
