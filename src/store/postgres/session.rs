@@ -416,9 +416,8 @@ impl Session for PostgresSession {
         Ok(statements::DIALECT)
     }
 
-    async fn has_merge(&mut self) -> Result<bool> {
-        let sql = "SELECT 'yes'::text WHERE current_setting('server_version_num')::int >= 150000";
-        Ok(self.value(sql, &[]).await?.is_some())
+    async fn merge_counted(&mut self, table: &TableName, sql: &str) -> Result<Option<[u64; 2]>> {
+        self.merge_and_count(table, sql).await
     }
 
     async fn own_views_over(&mut self, table: &TableName) -> Result<Vec<DependentView>> {

@@ -29,13 +29,18 @@ pub(super) const DIALECT: DmlDialect = DmlDialect {
 /// Not every type has an exact equality, but each has a text. Equal numbers may differ in their
 /// text, and the plainest types are compared faster as they are.
 fn is_same(column: &StoredColumn, stored: &str, value: &str) -> String {
-    let is_exact = column.compared_as.is_none()
-        && !matches!(
-            column.ty,
-            LogicalType::Float64 | LogicalType::Json | LogicalType::Geometry(_)
-        );
-    if is_exact || column.ty == LogicalType::Numeric {
-        return format!("{stored} IS NOT DISTINCT FROM ({value})");
+    let is_equal = format!("{stored} IS NOT DISTINCT FROM ({value})");
+    match column.ty {
+        LogicalType::Numeric => return is_equal,
+        // Only zero has two spellings.
+        LogicalType::Float64 => {
+            return format!(
+                "({is_equal} AND ({stored} IS DISTINCT FROM 0 OR {stored}::text = ({value})::text))"
+            );
+        }
+        LogicalType::Json | LogicalType::Geometry(_) => {}
+        _ if column.compared_as.is_none() => return is_equal,
+        _ => {}
     }
     format!(r#"{stored}::text COLLATE "C" IS NOT DISTINCT FROM ({value})::text"#)
 }

@@ -23,6 +23,10 @@ use crate::{
     },
 };
 
+/// No row if the server has no `MERGE`, or counts nothing.
+const INSERTED_SO_FAR: &str = "SELECT pg_stat_get_xact_tuples_inserted($1::regclass)::text \
+    WHERE current_setting('server_version_num')::int >= 150000 AND current_setting('track_counts')::bool";
+
 fn names(columns: &[StoredColumn]) -> impl Iterator<Item = &str> {
     columns.iter().map(|column| column.name.as_str())
 }
@@ -155,6 +159,24 @@ impl PostgresSession {
                 .await?;
         }
         Ok(staging)
+    }
+
+    /// As [`Session::merge_counted`]. `MERGE` gives only a sum, which the transaction's own
+    /// statistics split.
+    pub(super) async fn merge_and_count(
+        &mut self,
+        table: &TableName,
+        sql: &str,
+    ) -> Result<Option<[u64; 2]>> {
+        let table = ddl::table(table);
+        let number = |text: Option<String>| text?.parse::<u64>().ok();
+        let Some(before) = number(self.value(INSERTED_SO_FAR, &[&table]).await?) else {
+            return Ok(None);
+        };
+        let written = self.execute(sql, &[]).await?;
+        let after = number(self.value(INSERTED_SO_FAR, &[&table]).await?);
+        let inserted = after.unwrap_or(0).saturating_sub(before).min(written);
+        Ok(Some([written - inserted, inserted]))
     }
 
     /// Forces the planner to join by index, or lets it choose again.

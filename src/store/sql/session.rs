@@ -170,9 +170,10 @@ pub(in crate::store) trait Session: Send {
     /// How statements for this table are spelt.
     async fn dml_dialect(&mut self, table: &TableName) -> Result<DmlDialect>;
 
-    /// Whether the database has the statement `MERGE`.
-    async fn has_merge(&mut self) -> Result<bool> {
-        Ok(false)
+    /// Runs a `MERGE` into a plain table, and gives how many rows it updated and inserted. None if
+    /// the database cannot do both, and nothing was done.
+    async fn merge_counted(&mut self, _table: &TableName, _sql: &str) -> Result<Option<[u64; 2]>> {
+        Ok(None)
     }
 
     /// What a value of type `from` would be once its column had widened to `to`.

@@ -1,6 +1,6 @@
 //! The stored rows that a set stands for and does not have: which they are, and taking them out.
 
-use super::staging::{Bounds, StagedSet, StagedSets, names};
+use super::staging::{ScopeValues, StagedSet, StagedSets, names};
 use crate::{
     error::{Error, Result, fail},
     store::{
@@ -113,7 +113,7 @@ fn lacks_key(keys: &TableWrite) -> String {
     )
 }
 
-fn is_within(columns: &[&String], Bounds { table, has_nulls }: &Bounds) -> String {
+fn is_within(columns: &[&String], ScopeValues { table, has_nulls }: &ScopeValues) -> String {
     if *has_nulls {
         // No store joins on this by a hash, so it serves only where it must.
         let is_equal = "(t.{} = b.{} OR (t.{} IS NULL AND b.{} IS NULL))";

@@ -34,12 +34,12 @@ pub(super) struct StagedSet {
     pub spared_keys: Option<TableWrite>,
     pub spares_everything: bool,
     /// The distinct values of the columns that bound the scope, once all rows are staged.
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<ScopeValues>,
     /// The job and the table's position, which make the temporary tables' names unique.
     tag: String,
 }
 
-pub(super) struct Bounds {
+pub(super) struct ScopeValues {
     /// A temporary table, by its name in SQL.
     pub table: String,
     pub has_nulls: bool,
@@ -259,7 +259,7 @@ impl StagedSet {
         &self,
         session: &mut dyn Session,
         columns: Vec<StoredColumn>,
-    ) -> Result<Bounds> {
+    ) -> Result<ScopeValues> {
         let listed = Vec::from_iter(names(&columns).cloned());
         let bounds = self.temporary("bounds", &BatchLayout::whole(columns, Vec::new()));
         self.create_table(session, &bounds).await?;
@@ -273,7 +273,7 @@ impl StagedSet {
         session.prepare_joins(&bounds.name, &listed, true).await?;
         let is_null = ddl::each(&listed, "{} IS NULL", " OR ");
         let nulls = format!("SELECT 'yes' FROM {table} WHERE {is_null} LIMIT 1");
-        Ok(Bounds {
+        Ok(ScopeValues {
             has_nulls: session.value(&nulls, &[]).await?.is_some(),
             table,
         })

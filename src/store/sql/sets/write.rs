@@ -40,7 +40,7 @@ impl StagedSets {
         }
         for at in tables {
             let staged = self.get(*at)?;
-            let written = staged.write(session, !self.waiting.contains(at)).await;
+            let written = staged.write(session).await;
             counts[*at] += written.map_err(|cause| staged.failure(cause))?;
         }
         Ok(())
@@ -102,8 +102,7 @@ impl StagedSet {
         self.dml().matching_only(self.is_current())
     }
 
-    /// `has_removed` means that the removal is done.
-    async fn write(&self, session: &mut dyn Session, has_removed: bool) -> Result<RowChanges> {
+    async fn write(&self, session: &mut dyn Session) -> Result<RowChanges> {
         if !self.has_rows() || self.set.stages_only_keys {
             return Ok(RowChanges::default());
         }
@@ -115,12 +114,8 @@ impl StagedSet {
             return self.add_all(session, size).await;
         }
         let may_skip_rows = self.table.may_skip_rows();
-        let is_all_matched = has_removed
-            && self.set.scope == RowScope::AllRows
-            && self.spared_keys.is_none()
-            && !self.spares_everything;
-        if is_all_matched && !may_skip_rows && session.has_merge().await? {
-            return self.merge_at_once(session, size).await;
+        if !may_skip_rows && let Some(counts) = self.merge_at_once(session, size).await? {
+            return Ok(counts);
         }
         // A rival's insert is kept out by a lock, or fails an attempt that is then made in batches.
         let dml = self.dml().without_conflict_clause();
@@ -138,20 +133,30 @@ impl StagedSet {
         })
     }
 
-    /// One join in place of two. `MERGE` gives only a sum, but where every stored row has a key of
-    /// the set, the table's size tells how many rows are new.
-    async fn merge_at_once(&self, session: &mut dyn Session, size: u64) -> Result<RowChanges> {
-        let inserted = size.saturating_sub(session.count(&self.own_rows).await?);
-        let written = session
-            .write_counted(&self.dml().merge())
-            .await?
-            .unwrap_or(0);
-        Ok(RowChanges {
+    /// One join in place of two, where the database can. It updates and inserts in any order, so a
+    /// new row could not count on a unique value that an update frees.
+    async fn merge_at_once(
+        &self,
+        session: &mut dyn Session,
+        size: u64,
+    ) -> Result<Option<RowChanges>> {
+        if self
+            .table
+            .expected
+            .as_ref()
+            .is_some_and(|table| table.keys.len() > 1)
+        {
+            return Ok(None);
+        }
+        let counts = session
+            .merge_counted(&self.table.name, &self.dml().merge())
+            .await?;
+        Ok(counts.map(|[updated, inserted]| RowChanges {
             inserted,
-            updated: written.saturating_sub(inserted),
-            unchanged: size.saturating_sub(written),
+            updated,
+            unchanged: size.saturating_sub(updated + inserted),
             deleted: 0,
-        })
+        }))
     }
 
     /// A foreign key from the table to itself may delete or change rows of the set along with a
