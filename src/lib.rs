@@ -64,7 +64,7 @@ mod waiting;
 pub use arrow;
 pub use engine::{
     BatchReader, Engine, ExportSpec, Exported, InferredColumn, Job, RelatedTables, Resources,
-    ResourcesBuilder, TableColumn, TableInfo, infer_schema, read_batches,
+    ResourcesBuilder, TableColumn, TableCursor, TableInfo, infer_schema, read_batches,
 };
 pub use error::{BadRow, Error, ErrorKind, Result};
 pub use pipeline::Progress;

@@ -3,12 +3,16 @@
 use std::{collections::HashMap, sync::Arc};
 
 use arrow::datatypes::SchemaRef;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use indexmap::IndexMap;
 
-use super::{EntryRows, ImportEntry, find_table};
+use super::{
+    EntryRows, ImportEntry,
+    cursor::{CursorRead, CursorSource},
+    find_table,
+};
 use crate::{
-    error::{Result, error, fail},
+    error::{Error, Result, error, fail},
     pipeline::{JobContext, RowSource},
     schema::TableName,
     spec::{ImportSpec, NAMED_STORE, Size, TableScope, address},
@@ -109,6 +113,9 @@ impl<'a> SourceSelection<'a> {
             sources: Vec::new(),
             source_tables: Vec::new(),
             query: None,
+            cursor: None,
+            cursor_lag: None,
+            reset_cursor: false,
             ..self.spec.clone()
         };
         if self.spec.query.is_none() {
@@ -134,12 +141,61 @@ impl<'a> SourceSelection<'a> {
             .map_err(|cause| cause.within(source.name()))
     }
 
+    fn shown(&self, source: &dyn Store) -> String {
+        format!("{} {}", source.name(), self.from)
+    }
+
+    /// It comes before the snapshot is taken.
+    async fn cursor(&self, source: &dyn Store, job: &JobContext) -> Result<Option<CursorRead>> {
+        let Some(column) = &self.spec.cursor else {
+            return Ok(None);
+        };
+        let stored;
+        let selection = match self.query() {
+            Some(sql) => Selection::Query(sql),
+            None => {
+                stored = self
+                    .table(&mut *source.catalog().await?, source, job)
+                    .await?;
+                Selection::Table(&stored)
+            }
+        };
+        let ImportSpec { table, name, .. } = self.options()?;
+        let spec = ImportSpec {
+            table,
+            name,
+            ..self.spec.clone()
+        };
+        let source = CursorSource {
+            store: source,
+            selection,
+            shown: self.shown(source),
+        };
+        CursorRead::prepare(&spec, column, source, job)
+            .await
+            .map(Some)
+    }
+
+    fn entry(
+        &self,
+        name: String,
+        rows: RowSource,
+        cursor: Option<CursorRead>,
+    ) -> Result<ImportEntry> {
+        let rows = match cursor {
+            Some(cursor) => EntryRows::PastCursor(name, rows, Box::new(cursor)),
+            None => EntryRows::Given(name, rows),
+        };
+        Ok((self.options()?, rows))
+    }
+
     /// Its name in messages, and its rows.
     async fn read(
         &self,
         catalog: &mut dyn Catalog,
         source: &dyn Store,
         job: &JobContext,
+        cursor: Option<&CursorRead>,
     ) -> Result<(String, SchemaRef, Batches)> {
         let spec = self.spec;
         let defaults = ReadLimits::default();
@@ -151,23 +207,27 @@ impl<'a> SourceSelection<'a> {
             binary: limit(spec.max_binary_size, defaults.binary),
         });
         catalog.allow_row_security(spec.allow_row_security);
-        let read = match self.query() {
-            Some(sql) => catalog.read(Selection::Query(sql)).await,
+        let stored;
+        let selection = match self.query() {
+            Some(sql) => Selection::Query(sql),
             None => {
-                let stored = self.table(catalog, source, job).await?;
-                catalog.read(Selection::Table(&stored)).await
+                stored = self.table(catalog, source, job).await?;
+                Selection::Table(&stored)
             }
         };
-        let name = format!("{} {}", source.name(), self.from);
+        let read = match cursor.and_then(|cursor| cursor.bound.as_ref()) {
+            Some(bound) => catalog.read_from(selection, bound).await,
+            None => catalog.read(selection).await,
+        };
+        let name = self.shown(source);
         let (schema, batches) = read.map_err(|cause| cause.within(&name))?;
         let shown = name.clone();
-        Ok((
-            name,
-            schema,
-            batches
-                .map(move |batch| batch.map_err(|cause| cause.with_store_kind().within(&shown)))
-                .boxed(),
-        ))
+        let named = move |cause: Error| cause.with_store_kind().within(&shown);
+        let mut batches = batches.map_err(named).boxed();
+        if let Some(cursor) = cursor {
+            batches = cursor.sift(&schema, batches)?;
+        }
+        Ok((name, schema, batches))
     }
 }
 
@@ -193,6 +253,7 @@ pub(super) async fn expand(
                 &mut *source.catalog().await?,
                 &*source.connect().await?,
                 job,
+                None,
             )
             .await?;
         entries.push((
@@ -249,18 +310,20 @@ async fn read_together(
     source: &dyn Store,
     job: &JobContext,
 ) -> Result<Vec<ImportEntry>> {
+    let mut cursors = Vec::new();
+    for part in parts {
+        cursors.push(part.cursor(source, job).await?);
+    }
     let mut catalog = source.catalog().await?;
     if let [part] = parts {
-        let (name, schema, batches) = part.read(&mut *catalog, source, job).await?;
+        let cursor = cursors.pop().flatten();
+        let (name, schema, batches) = part
+            .read(&mut *catalog, source, job, cursor.as_ref())
+            .await?;
         // The catalog holds the snapshot, so it lives until the rows have ended.
         let ended = futures::stream::once(async move { drop(catalog) }).filter_map(async |()| None);
-        return Ok(vec![(
-            part.options()?,
-            EntryRows::Given(
-                name,
-                RowSource::stream(schema, batches.chain(ended).boxed()),
-            ),
-        )]);
+        let rows = RowSource::stream(schema, batches.chain(ended).boxed());
+        return Ok(vec![part.entry(name, rows, cursor)?]);
     }
     let mut tables = Vec::new();
     for part in parts {
@@ -281,13 +344,15 @@ async fn read_together(
         .await
         .map_err(|cause| cause.within(source.name()))?;
     let mut entries = Vec::new();
-    for part in parts {
-        let (name, schema, batches) = part.read(&mut *catalog, source, job).await?;
+    for (part, cursor) in parts.iter().zip(cursors) {
+        let (name, schema, batches) = part
+            .read(&mut *catalog, source, job, cursor.as_ref())
+            .await?;
         // One snapshot reads one table at a time, and one commit needs all their schemas at once.
         let row_source = RowSource::stream(schema, batches)
             .spooled(&name, job)
             .await?;
-        entries.push((part.options()?, EntryRows::Given(name, row_source)));
+        entries.push(part.entry(name, row_source, cursor)?);
     }
     Ok(entries)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::graph::GraphBuilder;
+use super::{cursor::CursorRead, graph::GraphBuilder};
 use crate::{
     error::{Result, error},
     pipeline::RowSource,
@@ -18,6 +18,8 @@ pub(crate) enum EntryRows {
     Sources,
     /// Rows that the caller has, and their name in messages.
     Given(String, RowSource),
+    /// The same, for the rows of a database that are past a checkpoint.
+    PastCursor(String, RowSource, Box<CursorRead>),
     Uploaded(Spool, Vec<Uploaded>),
     /// The body of a request, whose format is known.
     Body(Box<Input>),

@@ -1,10 +1,10 @@
 //! A table's past imports, and taking one back.
 
-use super::Engine;
+use super::{Engine, TableCursor};
 use crate::{
     error::{Result, fail},
     phrase::option,
-    pipeline::process_user,
+    pipeline::{CursorMarks, HAS_CURSORS, process_user},
     schema::TableName,
     spec::{Mode, Receipt, Report, Status},
 };
@@ -24,6 +24,41 @@ impl Engine {
             names.push(resolved.name);
         }
         catalog.receipts_of(&names, limit).await
+    }
+
+    /// A table's marks hold its checkpoints, and only its receipts say what those are of.
+    pub(super) async fn cursors_of(
+        &self,
+        asked: &str,
+        table: &TableName,
+    ) -> Result<Vec<TableCursor>> {
+        const SEARCHED_RECEIPTS: usize = 200;
+        if !self
+            .store
+            .catalog()
+            .await?
+            .has_content(table, HAS_CURSORS)
+            .await?
+        {
+            return Ok(Vec::new());
+        }
+        let receipts = self.history_of(asked, SEARCHED_RECEIPTS).await?;
+        let records = receipts.into_iter().flat_map(|receipt| receipt.cursors);
+        let by_id = indexmap::IndexMap::<_, _>::from_iter(
+            records.map(|record| (record.id, (record.source, record.column))),
+        );
+        let mut catalog = self.store.catalog().await?;
+        let mut cursors = Vec::new();
+        for (id, (source, column)) in by_id {
+            if let Some(value) = CursorMarks::read(&mut *catalog, table, &id).await?.value() {
+                cursors.push(TableCursor {
+                    source,
+                    column,
+                    value: value.text(),
+                });
+            }
+        }
+        Ok(cursors)
     }
 
     /// Deletes the rows of an append that had a job column, and frees its key and its files. The

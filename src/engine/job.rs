@@ -212,8 +212,10 @@ impl Job {
         notices: &mut Vec<String>,
     ) -> Result<Vec<Load>> {
         let spec = &entry.0;
-        // What becomes of stored rows depends on the source's.
-        let only_schemas = spec.mode != Some(Mode::Upsert) && spec.option_for_sets().is_none();
+        // What becomes of stored rows depends on the source's, and a cursor reads few.
+        let only_schemas = spec.mode != Some(Mode::Upsert)
+            && spec.option_for_sets().is_none()
+            && spec.cursor.is_none();
         let unread = "a database's rows are not read for a plan, so none are counted or checked";
         if spec.reads_database() && only_schemas && !notices.iter().any(|notice| notice == unread) {
             notices.push(unread.to_owned());

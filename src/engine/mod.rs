@@ -1,5 +1,6 @@
 //! The library's front door.
 
+mod cursor;
 mod database;
 mod entry;
 mod export;
@@ -25,7 +26,7 @@ pub(crate) use job::count_import;
 pub use reading::{BatchReader, InferredColumn, infer_schema, read_batches};
 pub use resources::{Resources, ResourcesBuilder};
 pub(crate) use tables::find_table;
-pub use tables::{TableColumn, TableInfo};
+pub use tables::{TableColumn, TableCursor, TableInfo};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -177,6 +178,7 @@ impl Engine {
                 view,
                 columns: Vec::new(),
                 keys: Vec::new(),
+                cursors: Vec::new(),
             })
             .collect())
     }
@@ -184,10 +186,11 @@ impl Engine {
     /// One table or view. It fails with [`ErrorKind::NotFound`](crate::ErrorKind::NotFound) if
     /// there is none.
     pub async fn describe(&self, table: &str) -> Result<TableInfo> {
-        Ok(TableInfo::of(
-            table,
-            self.find(&mut *self.store.catalog().await?, table).await?,
-        ))
+        let stored = self.find(&mut *self.store.catalog().await?, table).await?;
+        Ok(TableInfo {
+            cursors: self.cursors_of(table, &stored.name).await?,
+            ..TableInfo::of(table, stored)
+        })
     }
 
     async fn find(&self, catalog: &mut dyn Catalog, table: &str) -> Result<StoredTable> {

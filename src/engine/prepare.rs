@@ -60,6 +60,11 @@ impl Job {
                 }
                 Ok(Load::new(intent.with_source(&name, None), row_source))
             }
+            EntryRows::PastCursor(name, row_source, cursor) => Ok(Load {
+                cursor: Some(cursor.moving),
+                notices: cursor.notices,
+                ..Load::new(intent.with_source(&name, None), row_source)
+            }),
             rows => {
                 let (mut inputs, notices) = self.resolve(job, &spec, rows).await?;
                 if pinning == Pinning::Now {

@@ -23,6 +23,21 @@ pub struct TableInfo {
     /// The sets of columns that are unique.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<Vec<String>>,
+    /// The checkpoints of the cursors that its latest imports had.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cursors: Vec<TableCursor>,
+}
+
+/// How far a table has come in a database that is read by a cursor.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TableCursor {
+    /// The database and its table, with secrets masked.
+    pub source: String,
+    /// The cursor's column.
+    pub column: String,
+    /// The value from which the next import reads.
+    pub value: String,
 }
 
 impl TableInfo {
@@ -40,6 +55,7 @@ impl TableInfo {
             view: stored.is_view,
             columns: stored.columns.into_iter().map(column).collect(),
             keys,
+            cursors: Vec::new(),
         }
     }
 }

@@ -9,7 +9,7 @@ use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
-use super::{Incoming, JobContext, digest::RowsDigest};
+use super::{CursorMove, Incoming, JobContext, digest::RowsDigest};
 
 use crate::{
     error::{Error, Result, fail},
@@ -37,6 +37,7 @@ pub(crate) struct Load {
     pub unloaded: HashMap<TableName, Unloaded>,
     /// For `--once`: the files that are skipped as copies, whose places the tables do not know yet.
     pub copies: Vec<Arc<Input>>,
+    pub cursor: Option<Arc<CursorMove>>,
     /// The digest of rows that come from no file, once a pass has seen them all.
     pub rows_digest: Arc<OnceLock<RowsDigest>>,
     pub notices: Vec<Phrase>,
@@ -173,6 +174,7 @@ impl Load {
             named: Vec::new(),
             unloaded: HashMap::new(),
             copies: Vec::new(),
+            cursor: None,
             rows_digest: Arc::default(),
             notices: Vec::new(),
             graph: None,

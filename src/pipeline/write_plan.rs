@@ -33,6 +33,8 @@ pub(super) fn write_plan(preflight: &Preflight, plan: &Plan) -> WritePlan {
             let unloaded = writing
                 .once
                 .then(|| load.unloaded.get(name).cloned().unwrap_or_default());
+            let cursor = load.cursor.as_ref().filter(|cursor| cursor.table == *name);
+            let unloaded = unloaded.or(cursor.map(|cursor| cursor.relied_on()));
             // Where tables commit one by one, no row is left out before its letter is stored.
             let position = if load.holds_letters { 0 } else { tables.len() };
             tables.insert(
@@ -132,7 +134,11 @@ pub(super) fn can_stream(plan: &Plan, loads: &[Load], profiles: &[Profile]) -> b
                 .any(|input| depends_on_values(layout, input, profile))
         })
     });
-    plan.tables().all(blocks_no_one) && !may_change && !loads.iter().any(Load::commits_in_steps)
+    plan.tables().all(blocks_no_one)
+        && !may_change
+        && !loads
+            .iter()
+            .any(|load| load.commits_in_steps() || load.cursor.is_some())
 }
 
 /// A typed column's values can change a plan only where text is parsed, or whole numbers become

@@ -48,6 +48,16 @@ impl ImportSpec {
                 ]
             );
         }
+        if self.cursor.is_some() && !self.reads_database() {
+            fail!(
+                Usage,
+                [
+                    option("cursor"),
+                    " is for a database as the source; for files, use ",
+                    option("once")
+                ]
+            );
+        }
         if self.query.is_none() && self.materialize.is_some() {
             fail!(
                 Usage,

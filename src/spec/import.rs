@@ -75,6 +75,18 @@ pub struct ImportSpec {
     #[cfg_attr(feature = "cli", arg(long = "source-table", value_name = "SOURCE[=TARGET]", help_heading = heading::DATABASES))]
     #[serde(alias = "source_table", deserialize_with = "keys::list")]
     pub source_tables: Vec<String>,
+    /// Read only the rows past the table's checkpoint in this column, which is a whole number, a date
+    /// or a timestamp that rises
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COL", help_heading = heading::DATABASES))]
+    #[serde(deserialize_with = "keys::text")]
+    pub cursor: Option<String>,
+    /// Read this much before the checkpoint again, such as 10m or 1000; it needs a key
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME|N", help_heading = heading::DATABASES))]
+    #[serde(deserialize_with = "keys::text")]
+    pub cursor_lag: Option<String>,
+    /// Read all rows, and set the checkpoint anew
+    #[cfg_attr(feature = "cli", arg(long, help_heading = heading::DATABASES))]
+    pub reset_cursor: bool,
     /// The longest text that is read through ODBC; 64KiB by default
     #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE", help_heading = heading::DATABASES))]
     pub max_text_size: Option<Size>,

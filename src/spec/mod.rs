@@ -6,6 +6,7 @@ pub(crate) mod address;
 mod assignment;
 mod checks;
 mod consume;
+mod cursor;
 mod graph;
 mod import;
 pub(crate) mod keys;
@@ -21,6 +22,7 @@ mod values;
 
 pub use assignment::Assignment;
 pub use consume::{ConsumeSpec, Start};
+pub(crate) use cursor::{CursorKind, CursorRecord, CursorValue, LoadedTies};
 pub use graph::{GraphReport, GraphSource, GraphSpec, RdfSyntax, Relationship};
 pub(crate) use graph::{GraphTables, split_named};
 pub use import::ImportSpec;

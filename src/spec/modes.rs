@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
 
-use super::{ImportSpec, Mode, OnChanged};
+use super::{ImportSpec, Mode, OnChanged, OnDuplicate, Period};
 use crate::{
     error::{Result, fail},
     phrase::{Phrase, option},
@@ -24,6 +24,15 @@ impl ImportSpec {
         match self.mode {
             Some(mode @ (Mode::Mirror | Mode::History)) => Some(option("mode").set_to(mode).into()),
             _ => (!self.within.is_empty()).then(|| option("within").into()),
+        }
+    }
+
+    /// Whether a row that is read twice is stored once, by its key.
+    pub(crate) fn merges_rereads(&self) -> bool {
+        match self.mode.unwrap_or_default() {
+            Mode::Append => self.on_duplicate != OnDuplicate::Error,
+            Mode::Upsert | Mode::Mirror | Mode::History => true,
+            Mode::Overwrite | Mode::Error | Mode::Ignore => false,
         }
     }
 
@@ -85,7 +94,8 @@ impl ImportSpec {
         self.as_of_time()?;
         self.check_sets()?;
         self.check_once()?;
-        self.check_files()
+        self.check_files()?;
+        self.check_cursor()
     }
 
     fn check_sets(&self) -> Result<()> {
@@ -110,6 +120,66 @@ impl ImportSpec {
                     " is for a table that is loaded from a source; use append, overwrite or upsert"
                 ]
             );
+        }
+        Ok(())
+    }
+
+    fn check_cursor(&self) -> Result<()> {
+        let cursor = || option("cursor");
+        if self.cursor.is_none() {
+            if self.cursor_lag.is_some() || self.reset_cursor {
+                fail!(
+                    Usage,
+                    [
+                        option("cursor_lag"),
+                        " and ",
+                        option("reset_cursor"),
+                        " need ",
+                        cursor()
+                    ]
+                );
+            }
+            return Ok(());
+        }
+        let starts_anew =
+            self.reset_cursor && self.mode == Some(Mode::Overwrite) && self.within.is_empty();
+        if self.removes_missing_rows() && !starts_anew {
+            let mode = option("mode").set_to(self.mode.unwrap_or_default());
+            fail!(
+                Usage,
+                [
+                    cursor(),
+                    " with ",
+                    mode,
+                    " would drop the rows that it does not read; use append, upsert, or history with ",
+                    option("partial")
+                ]
+            );
+        }
+        if self.transaction_rows.is_some() {
+            fail!(
+                Usage,
+                [
+                    "a checkpoint commits with all the rows; leave out ",
+                    option("transaction_rows")
+                ]
+            );
+        }
+        if let Some(lag) = &self.cursor_lag {
+            lag.parse::<Period>()
+                .map_err(|cause| cause.within(option("cursor_lag")))?;
+            if !self.merges_rereads() {
+                fail!(
+                    Usage,
+                    [
+                        option("cursor_lag"),
+                        " reads rows again, so it needs a key; pass ",
+                        option("mode").set_to(Mode::Upsert),
+                        " with ",
+                        option("on")
+                    ]
+                );
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Report};
+use super::{CursorRecord, Mode, Report};
 use crate::schema::TableName;
 
 /// A source of an import.
@@ -53,6 +53,8 @@ pub struct Receipt {
     /// Parents before children.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) job_columns: Vec<JobColumn>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cursors: Vec<CursorRecord>,
     /// What it read.
     pub sources: Vec<SourceRecord>,
     /// What `--meta` gave.

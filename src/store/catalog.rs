@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Result,
     schema::{Change, TableName},
-    spec::{GraphTables, Receipt},
+    spec::{CursorValue, GraphTables, Receipt},
 };
 
 /// The longest values that are read, in bytes, where a driver needs its buffers made beforehand.
@@ -49,6 +49,28 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 pub(crate) enum Selection<'a> {
     Table(&'a StoredTable),
     Query(&'a str),
+}
+
+/// The rows whose value of a column is at least this, or null.
+#[derive(Debug, Clone)]
+pub(crate) struct LowerBound {
+    pub column: String,
+    pub least: CursorValue,
+}
+
+/// How far a column that rises has all its rows in any snapshot that is taken from now on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Settled {
+    /// The store cannot tell.
+    Unknown,
+    /// An open transaction may still add a row with any value.
+    NotYet,
+    UpTo {
+        /// No row below this [value](CursorValue::number) is still to come.
+        number: i64,
+        /// False if a transaction that has not begun to write may have been overlooked.
+        sees_all: bool,
+    },
 }
 
 #[async_trait]
@@ -134,4 +156,18 @@ pub(crate) trait Catalog: Send {
     /// Streams rows as their logical types. All reads of one catalog see one snapshot; finish a
     /// stream before the next call.
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)>;
+
+    /// As [`Self::read`], for at least the rows within the bound.
+    async fn read_from(
+        &mut self,
+        selection: Selection<'_>,
+        _bound: &LowerBound,
+    ) -> Result<(SchemaRef, Batches)> {
+        self.read(selection).await
+    }
+
+    /// It may wait a few seconds. The rows must then be read through another catalog.
+    async fn settle(&mut self, _selection: Selection<'_>, _column: &str) -> Result<Settled> {
+        Ok(Settled::Unknown)
+    }
 }

@@ -44,7 +44,7 @@ use std::path::Path;
 
 pub(crate) use abilities::{Abilities, OpenTransaction};
 pub(crate) use capabilities::Capabilities;
-pub(crate) use catalog::{Batches, Catalog, KeyUse, ReadLimits, Selection};
+pub(crate) use catalog::{Batches, Catalog, KeyUse, LowerBound, ReadLimits, Selection, Settled};
 pub(crate) use changes::{Changes, Encoded, comparable};
 pub(crate) use checkpoint::{Advance, CheckpointName, Checkpoints, Position, Step};
 pub(crate) use contract::Store;

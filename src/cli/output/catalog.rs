@@ -56,6 +56,12 @@ impl Printer {
             for key in &table.keys {
                 say(format!("key: {}", key.join(", ")));
             }
+            for cursor in &table.cursors {
+                say(format!(
+                    "cursor: {} = {} in {}",
+                    cursor.column, cursor.value, cursor.source
+                ));
+            }
         });
     }
 }

@@ -1,10 +1,10 @@
-//! What the store's records say has been done already: under a key, or for `--once`.
+//! What the store's records say has been done already: under a key, for `--once`, or by a cursor.
 
 use super::{Preflight, once};
 use crate::{
     error::{Result, fail},
     phrase::{option, phrase},
-    pipeline::{RowSource, fingerprint::Fingerprint},
+    pipeline::{CursorMove, RowSource, fingerprint::Fingerprint},
     planner::Snapshot,
     schema::TableName,
     spec::{ColumnReport, Mode, Report, Status, TableReport},
@@ -62,6 +62,34 @@ fn check_same_import(
     )
 }
 
+/// The source was read from the checkpoint as it was then, so no new plan could mend these.
+async fn check_cursor(
+    cursor: &CursorMove,
+    catalog: &mut dyn Catalog,
+    tables: &[EntryTable<'_>],
+) -> Result<()> {
+    let name = &cursor.table;
+    if tables.first().is_some_and(|table| table.name != name) {
+        fail!(
+            Usage,
+            [
+                "with a ",
+                option("cursor"),
+                ", name the table with ",
+                option("table"),
+                " and not in the schema"
+            ]
+        );
+    }
+    if cursor.is_overtaken(catalog).await? {
+        fail!(
+            Conflict,
+            "another import moved the checkpoint of table {name} meanwhile; nothing was stored, so run this one again"
+        );
+    }
+    Ok(())
+}
+
 impl Preflight {
     /// Drops the entries and files that are done. True if any were, since the evidence then covers
     /// too much.
@@ -92,6 +120,9 @@ impl Preflight {
                     option("key"),
                     " loads it again"
                 ]);
+            }
+            if !is_done && let Some(cursor) = &self.loads[index].cursor {
+                check_cursor(cursor, catalog, &tables).await?;
             }
             if !is_done && self.loads[index].intent.writing.once {
                 dropped_any |= self.drop_loaded_files(index, catalog, &tables).await?;

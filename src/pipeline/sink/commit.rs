@@ -125,6 +125,11 @@ impl Sink {
                 receipt.sources.extend_from_slice(&provenance.sources);
             }
             receipt.meta.extend(provenance.meta.clone());
+            if let Some(cursor) = &load.cursor {
+                receipt.cursors.push(cursor.reached().clone());
+                let of_table = self.marks.entry(cursor.table.clone()).or_default();
+                of_table.extend(cursor.marks(self.job.id));
+            }
             // A file counts as loaded only once all of it is.
             if receipt.resume_after.is_some() {
                 provenance.contents.clear();

@@ -85,6 +85,7 @@ impl PortableSession {
     pub(super) async fn read_selection(
         &mut self,
         selection: Selection<'_>,
+        condition: Option<&str>,
     ) -> Result<(SchemaRef, Batches)> {
         let was_held = self.is_held;
         self.hold(&[selection]).await?;
@@ -99,9 +100,12 @@ impl PortableSession {
         if self.reads_postgres() {
             self.check_row_security(selection).await?;
         }
-        let select = self
+        let mut select = self
             .select(latest.as_ref().map_or(selection, Selection::Table))
             .await?;
+        if let Some(condition) = condition {
+            select.sql += &format!(" WHERE {condition}");
+        }
         Ok(self.stream(select))
     }
 

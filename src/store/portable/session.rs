@@ -27,7 +27,8 @@ use crate::{
             settings, statements,
         },
         sql::{
-            AccessMode, Identity, Lock, RowStatement, Session, TextRow, apply, ddl, dml::DmlDialect,
+            AccessMode, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax, apply, ddl,
+            dml::DmlDialect,
         },
     },
 };
@@ -413,7 +414,25 @@ impl Session for PortableSession {
     }
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
-        self.read_selection(selection).await
+        self.read_selection(selection, None).await
+    }
+
+    fn time_syntax(&self) -> Option<TimeSyntax> {
+        match self.dialect {
+            SqlDialect::DuckDb | SqlDialect::Postgres => Some(TimeSyntax::WithZone),
+            SqlDialect::MariaDb => Some(TimeSyntax::WithoutZone),
+            SqlDialect::Sqlite => Some(TimeSyntax::Text),
+            SqlDialect::Other => None,
+        }
+    }
+
+    async fn read_where(
+        &mut self,
+        table: &StoredTable,
+        condition: &str,
+    ) -> Result<(SchemaRef, Batches)> {
+        self.read_selection(Selection::Table(table), Some(condition))
+            .await
     }
 
     async fn commit(&mut self) -> Result<()> {

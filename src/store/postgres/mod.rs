@@ -30,6 +30,7 @@ mod sequences;
 mod service_file;
 mod session;
 pub(super) mod settings;
+mod settling;
 pub(super) mod snapshot;
 pub(super) mod statements;
 mod tls;

@@ -24,10 +24,11 @@ const KEPT_STATEMENTS: &str =
     "SELECT name FROM pg_prepared_statements WHERE NOT from_sql AND name ~ '^s[0-9]+$'";
 
 impl PostgresSession {
-    /// As [`Session::read`].
+    /// As [`Session::read`], and with a condition as [`Session::read_where`].
     pub(super) async fn read_selection(
         &mut self,
         selection: Selection<'_>,
+        condition: Option<&str>,
     ) -> Result<(SchemaRef, Batches)> {
         let was_held = self.is_held;
         self.hold(&[selection]).await?;
@@ -44,6 +45,9 @@ impl PostgresSession {
             fail!(Usage, "there are no columns to read");
         }
         let (mut sql, batch) = select(selection, columns);
+        if let Some(condition) = condition {
+            sql += &format!(" WHERE {condition}");
+        }
         if self.access == AccessMode::Read {
             // With `row_security` off, a read that a policy would shorten fails.
             let setting = format!("SET LOCAL row_security = {}", self.allows_row_security);
@@ -126,7 +130,10 @@ impl ResultReader {
 }
 
 /// Preparing the query also proves that it is a single statement.
-async fn query_columns(session: &mut PostgresSession, sql: &str) -> Result<Vec<StoredColumn>> {
+pub(super) async fn query_columns(
+    session: &mut PostgresSession,
+    sql: &str,
+) -> Result<Vec<StoredColumn>> {
     let connection = &mut session.connection;
     let described = connection
         .watch

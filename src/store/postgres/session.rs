@@ -22,11 +22,11 @@ use crate::{
     retry::Backoff,
     schema::{Change, TableName, names::quoted},
     store::{
-        Batches, Encoded, Probe, RowChanges, Selection, Spread, StoredColumn, StoredTable,
+        Batches, Encoded, Probe, RowChanges, Selection, Settled, Spread, StoredColumn, StoredTable,
         TableWrite, WritePlan,
         sql::{
-            AccessMode, DependentView, Identity, Lock, RowStatement, Session, TextRow, apply, ddl,
-            dml::DmlDialect,
+            AccessMode, DependentView, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax,
+            apply, ddl, dml::DmlDialect,
         },
     },
     waiting::{Awaited, Wait},
@@ -456,7 +456,24 @@ impl Session for PostgresSession {
     }
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
-        self.read_selection(selection).await
+        self.read_selection(selection, None).await
+    }
+
+    fn time_syntax(&self) -> Option<TimeSyntax> {
+        Some(TimeSyntax::WithZone)
+    }
+
+    async fn read_where(
+        &mut self,
+        table: &StoredTable,
+        condition: &str,
+    ) -> Result<(SchemaRef, Batches)> {
+        self.read_selection(Selection::Table(table), Some(condition))
+            .await
+    }
+
+    async fn settle(&mut self, selection: Selection<'_>, column: &str) -> Result<Settled> {
+        self.settle_column(selection, column).await
     }
 
     async fn commit(&mut self) -> Result<()> {

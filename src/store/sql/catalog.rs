@@ -17,7 +17,8 @@ use crate::{
     schema::{Change, TableName, names::quoted},
     spec::{GraphTables, Receipt},
     store::{
-        Batches, Catalog, KeyUse, OWN_PREFIX, ReadLimits, Selection, StoredTable,
+        Batches, Catalog, KeyUse, LowerBound, OWN_PREFIX, ReadLimits, Selection, Settled,
+        StoredTable,
         graph::GraphReader,
         loaded::{FilePlace, KNOWS_PLACES, LoadedFile},
         migrations::Applied,
@@ -163,5 +164,30 @@ impl Catalog for SqlCatalog {
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
         self.session.read(selection).await
+    }
+
+    async fn read_from(
+        &mut self,
+        selection: Selection<'_>,
+        bound: &LowerBound,
+    ) -> Result<(SchemaRef, Batches)> {
+        let Some(condition) = self
+            .session
+            .time_syntax()
+            .and_then(|times| times.is_within(bound))
+        else {
+            return self.session.read(selection).await;
+        };
+        match selection {
+            Selection::Table(table) => self.session.read_where(table, &condition).await,
+            Selection::Query(sql) => {
+                let bounded = format!("SELECT * FROM ({sql}\n) q WHERE {condition}");
+                self.session.read(Selection::Query(&bounded)).await
+            }
+        }
+    }
+
+    async fn settle(&mut self, selection: Selection<'_>, column: &str) -> Result<Settled> {
+        self.session.settle(selection, column).await
     }
 }

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use super::{ddl, dml::DmlDialect, statement::RowStatement};
+use super::{ddl, dml::DmlDialect, statement::RowStatement, times::TimeSyntax};
 use crate::{
     error::Result,
     schema::{Change, LogicalType, TableName},
     store::{
-        Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, StoredColumn, StoredTable,
-        TableWrite, WritePlan,
+        Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, Settled, StoredColumn,
+        StoredTable, TableWrite, WritePlan,
     },
 };
 
@@ -242,6 +242,21 @@ pub(in crate::store) trait Session: Send {
     }
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)>;
+
+    /// None for a database whose SQL is not known.
+    fn time_syntax(&self) -> Option<TimeSyntax>;
+
+    /// As [`Self::read`], for the rows that meet a condition.
+    async fn read_where(
+        &mut self,
+        table: &StoredTable,
+        condition: &str,
+    ) -> Result<(SchemaRef, Batches)>;
+
+    /// As [`Catalog::settle`](crate::store::Catalog::settle).
+    async fn settle(&mut self, _selection: Selection<'_>, _column: &str) -> Result<Settled> {
+        Ok(Settled::Unknown)
+    }
 
     async fn commit(&mut self) -> Result<()>;
 

@@ -1,8 +1,10 @@
 //! An instant in each database's SQL.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, Datelike, TimeDelta, Utc};
 
-use crate::text::render::write_timestamp;
+use crate::{
+    schema::names::quoted, spec::CursorKind, store::LowerBound, text::render::write_timestamp,
+};
 
 /// How a database keeps a `timestamptz`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +29,23 @@ impl TimeSyntax {
                 format!("'{}Z'", String::from_utf8_lossy(&text))
             }
         }
+    }
+
+    /// A condition that at least the rows within the bound meet. None if its time cannot be spelt.
+    pub fn is_within(self, LowerBound { column, least }: &LowerBound) -> Option<String> {
+        let time = least
+            .time()
+            .filter(|time| (2..=9999).contains(&time.year()));
+        let least = match (least.kind, self) {
+            (CursorKind::Int64, _) => least.number.to_string(),
+            (CursorKind::Date, _) => time?.format("'%F'").to_string(),
+            // Text may have any offset and separator, and only its date is sure to sort.
+            (_, Self::Text) => (time? - TimeDelta::days(1)).format("'%F'").to_string(),
+            (CursorKind::Timestamptz, _) => self.literal(time?),
+            (CursorKind::Timestamp, _) => time?.format("'%F %T%.6f'").to_string(),
+        };
+        let column = quoted(column);
+        Some(format!("({column} >= {least} OR {column} IS NULL)"))
     }
 
     /// An expression that sorts as the time in `value` does.

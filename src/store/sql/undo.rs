@@ -115,7 +115,7 @@ impl SqlCatalog {
             {
                 fail!(
                     Conflict,
-                    "job {later} has since loaded one of this job's files again, or its new end; undo that job first"
+                    "job {later} has since loaded one of this job's files again, or moved its cursor on; undo that job first"
                 );
             }
         }

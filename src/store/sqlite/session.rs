@@ -29,8 +29,8 @@ use crate::{
         Batches, Encoded, Probe, RowChanges, Selection, StoredColumn, StoredTable, TableWrite,
         blocking::Blocking,
         sql::{
-            AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, ddl,
-            dml::DmlDialect, ledger,
+            AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax,
+            ddl, dml::DmlDialect, ledger,
         },
     },
 };
@@ -380,6 +380,22 @@ impl Session for SqliteSession {
             self.thread
                 .stream(move |connection, send| read::stream(connection, &sql, &columns, send)),
         ))
+    }
+
+    fn time_syntax(&self) -> Option<TimeSyntax> {
+        Some(TimeSyntax::Text)
+    }
+
+    async fn read_where(
+        &mut self,
+        table: &StoredTable,
+        condition: &str,
+    ) -> Result<(SchemaRef, Batches)> {
+        let sql = format!(
+            "SELECT * FROM {} WHERE {condition}",
+            ddl::table(&table.name)
+        );
+        self.read(Selection::Query(&sql)).await
     }
 
     async fn commit(&mut self) -> Result<()> {
