@@ -70,8 +70,8 @@ struct Supervisor {
     /// How much of the sources is read before the first plan.
     first_extent: Extent,
     plans_made: usize,
-    /// No attempt that [deferred its checks](Layout::defers_checks) has failed.
-    may_defer_checks: bool,
+    /// An attempt has failed in a way that one with every check could lay on a row.
+    was_refused: bool,
 }
 
 /// Runs the entries and then the queries, in one transaction.
@@ -106,7 +106,7 @@ pub(crate) async fn import(
         job,
         store,
         plans_made: 0,
-        may_defer_checks: true,
+        was_refused: false,
     };
     supervisor.run().await
 }
@@ -172,7 +172,8 @@ impl Supervisor {
         let preflight = &mut self.preflight;
         let mut catalog = self.store.catalog().await?;
         let mut snapshot = preflight.look_up(&mut *catalog).await?;
-        snapshot.may_defer_checks = self.may_defer_checks;
+        snapshot.may_defer_checks = !self.was_refused;
+        snapshot.was_refused = self.was_refused;
         if preflight
             .drop_finished_loads(&mut *catalog, &snapshot)
             .await?
@@ -296,9 +297,11 @@ impl Supervisor {
                 Ok(State::Planning)
             }
             Err(cause)
-                if is_refusal(&cause) && plan.tables().any(|layout| layout.defers_checks) =>
+                if is_refusal(&cause)
+                    && !self.was_refused
+                    && plan.tables().any(Layout::hides_refused_rows) =>
             {
-                self.may_defer_checks = false;
+                self.was_refused = true;
                 Ok(State::Planning)
             }
             Err(bad_row) if bad_row.kind() == ErrorKind::BadRow && was_guess => {

@@ -181,6 +181,12 @@ impl Layout {
         self.write.replaces_rows() || self.write.set.as_ref().is_some_and(is_all)
     }
 
+    /// Whether another plan could name the row behind a refusal that this one cannot.
+    pub fn hides_refused_rows(&self) -> bool {
+        let is_mirror = |set: &SetWrite| set.scope == RowScope::AllRows && set.history.is_none();
+        self.defers_checks || self.write.set.as_ref().is_some_and(is_mirror)
+    }
+
     /// Whether each row that is written is one more in the table.
     pub fn only_inserts(&self) -> bool {
         !self.write.apply.merges() || self.write.apply.clears() || self.write.creates()

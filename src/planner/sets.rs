@@ -101,7 +101,10 @@ impl TablePlanner<'_> {
             return Ok(None);
         }
         Ok(match self.mode {
-            Mode::Mirror => Some(self.new_set(RowScope::AllRows)),
+            Mode::Mirror => Some(SetWrite {
+                stages_only_keys: self.finds_refused_rows(layout),
+                ..self.new_set(RowScope::AllRows)
+            }),
             Mode::Overwrite if !writing.within.is_empty() => {
                 Some(self.new_set(RowScope::Within(within)))
             }
@@ -126,6 +129,15 @@ impl TablePlanner<'_> {
             }
             _ => None,
         })
+    }
+
+    /// Once a mirror's set was refused, its rows are written batch by batch, so that the store's
+    /// savepoints show which it was.
+    fn finds_refused_rows(&self, layout: &Layout) -> bool {
+        self.snapshot.was_refused
+            && self.snapshot.capabilities().abilities.has_savepoints()
+            && !layout.write.key.is_empty()
+            && !self.stored.is_some_and(|table| table.references_itself)
     }
 
     /// Whether a record's lists take the place of its stored children. A message's fault must be

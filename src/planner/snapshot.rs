@@ -35,6 +35,8 @@ pub(crate) struct Snapshot {
     /// The caller can give an attempt up, and plan again without this. See
     /// [`Layout::defers_checks`](super::Layout::defers_checks).
     pub may_defer_checks: bool,
+    /// The store has refused a set of this job, and named no row.
+    pub was_refused: bool,
     /// With no store, whether the caller takes more than one table.
     pub takes_several: bool,
 }

@@ -24,7 +24,7 @@ pub(crate) struct SetWrite {
     pub scope: RowScope,
     /// A row that is replaced or removed stays, as a closed version.
     pub history: Option<Versioning>,
-    /// The rows are written as they come. Only their keys are staged, for the scope of children.
+    /// The rows are written as they come. Only their keys are staged, to tell what is removed.
     pub stages_only_keys: bool,
     /// A key may be staged again in a later call, and then its last row counts.
     pub repeats_keys: bool,

@@ -207,15 +207,19 @@ impl Sink {
     }
 }
 
-/// Whether a bad record was read whole, and its fault is in a value beside its key.
+/// Whether a bad record was read whole, and its fault does not lie in its key.
 fn has_sure_key(layout: &Layout, table: &TableRows, record: usize, fault: &Fault) -> bool {
-    let Some((column, _)) = &fault.column else {
-        return false;
-    };
     let is_sure = |at: &usize| {
-        let is_at_fault = fault.table == Some(table.layout)
-            && [&layout.write.columns[*at].name, &layout.outputs[*at].name].contains(&column);
-        !is_at_fault && table.batch.column(*at).is_valid(record)
+        let stored = &layout.write.columns[*at];
+        let may_be_at_fault = match &fault.column {
+            Some((name, _)) => {
+                fault.table == Some(table.layout)
+                    && [&stored.name, &layout.outputs[*at].name].contains(&name)
+            }
+            // The store may have refused a key that only it can parse.
+            None => stored.as_text || stored.compared_as.is_some(),
+        };
+        !may_be_at_fault && table.batch.column(*at).is_valid(record)
     };
-    !layout.write.key.is_empty() && layout.write.key.iter().all(is_sure)
+    fault.table.is_some() && !layout.write.key.is_empty() && layout.write.key.iter().all(is_sure)
 }

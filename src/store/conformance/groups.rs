@@ -346,11 +346,23 @@ pub(crate) async fn members_merge_in_their_order(store: Fixture) {
         members.row(3, "oak"),
         members.row(1, "bay"),
         members.row(3, "fig"),
+        members.row(2, "elm"),
     ];
+    for member in &mut group {
+        member.commit.receipt.report.tables = vec![Default::default()];
+    }
 
     assert_eq!(members.commit(&mut group).await, Committed);
 
     assert_eq!(store.rows().await, "id,name|1,bay|2,elm|3,fig");
+    let counts = group.map(|member| {
+        let table = &member.commit.receipt.report.tables[0];
+        [table.inserted, table.updated, table.unchanged]
+    });
+    assert_eq!(
+        counts,
+        [[0, 1, 0], [1, 0, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1]]
+    );
 }
 
 pub(crate) async fn each_member_moves_its_own_checkpoint(store: Fixture) {

@@ -59,7 +59,7 @@ pub(in crate::store) enum JoinSyntax {
     UpdateFrom,
     /// `UPDATE .. FROM`, and `DELETE .. USING`.
     DeleteUsing,
-    /// MariaDB's `UPDATE .. STRAIGHT_JOIN`, and a subquery in a delete.
+    /// MariaDB's `STRAIGHT_JOIN` in both.
     StraightJoin,
 }
 
@@ -301,6 +301,12 @@ impl<'a> Dml<'a> {
             DmlSource::Table(staging) if self.dialect().joins == JoinSyntax::DeleteUsing => {
                 format!(
                     "DELETE FROM {target} t USING {staging} s WHERE {}",
+                    self.matched()
+                )
+            }
+            DmlSource::Table(staging) if self.dialect().joins == JoinSyntax::StraightJoin => {
+                format!(
+                    "DELETE t FROM {staging} s STRAIGHT_JOIN {target} t ON {}",
                     self.matched()
                 )
             }

@@ -5,11 +5,12 @@ import json
 import time
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pytest
 import yaml
 from support.stores import changes, instant, on
 
-pytest_plugins = ["support.stores"]
+pytest_plugins = ["support.serving", "support.stores"]
 
 sql_stores = on("postgres", "sqlite", "duck", "mariadb")
 MIRROR = "--mode", "mirror", "--on", "id"
@@ -147,16 +148,27 @@ def test_a_repeated_key_is_named_by_its_lines(cli, target, options):
 
 
 @on("postgres", "sqlite", "mariadb")
-def test_a_row_that_breaks_a_constraint_is_skipped_by_an_upsert_and_fails_a_mirror(cli, target):
+@pytest.mark.parametrize("options", [UPSERT, MIRROR, (*MIRROR, "--on-duplicate", "last")], ids=" ".join)
+def test_a_row_that_breaks_a_constraint_is_named_or_skipped_and_its_stored_row_stays(cli, target, options):
     target.sql("create table orders (id bigint primary key, n bigint check (n > 0))")
     cli.load(target, FOUR)
     rows = "id,n\n1,11\n2,-1\n3,30\n5,50\n"
-    assert "table " in cli.refuse(target, rows, *MIRROR, *SKIP)
+    assert ".csv:3" in cli.refuse(target, rows, *options)
     assert target.rows("orders") == FOUR_ROWS
 
-    report = cli.load(target, rows, *UPSERT, *SKIP)
+    report = cli.load(target, rows, *options, *SKIP)
+    missing = [(4, 40)] if options == UPSERT else []
     assert [row["line"] for row in report["bad_rows"]] == [3]
-    assert changes(report) == (1, 1, 0, 1)
+    assert changes(report) == (1, 1, 1 - len(missing), 1)
+    assert target.rows("orders") == [(1, 11), (2, 20), (3, 30), *missing, (5, 50)]
+
+
+@sql_stores
+def test_a_row_that_breaks_a_constraint_fails_an_overwrite_within(cli, target):
+    target.sql("create table orders (id bigint check (id > 0), n bigint)")
+    cli.load(target, FOUR)
+    assert "orders" in cli.refuse(target, "id,n\n-1,10\n", *WITHIN, *SKIP)
+    assert target.rows("orders") == FOUR_ROWS
 
 
 @pytest.mark.parametrize("event", ["insert", "update", "delete"])
@@ -269,6 +281,13 @@ def test_a_database_is_mirrored_as_its_plan_says(cli, postgres, sqlite):
     arguments = postgres.url, "--source-table", "orders", "--store", sqlite.url, *MIRROR
     assert changes(cli.ok("plan", *arguments)) == changes(cli.ok("import", *arguments)) == (1, 1, 2, 1)
     assert sqlite.rows("orders") == postgres.rows("orders")
+
+
+def test_pushed_rows_are_mirrored(server, store):
+    command = {"table": "orders", "mode": "mirror", "on": "id"}
+    server.push(command, pa.table({"id": [1, 2, 3], "n": [10, 20, 30]}))
+    assert changes(server.push(command, pa.table({"id": [1, 2, 4], "n": [10, 21, 40]}))) == (1, 1, 1, 1)
+    assert store.rows("orders") == [(1, 10), (2, 21), (4, 40)]
 
 
 @on("clickhouse")

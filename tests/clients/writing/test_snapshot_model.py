@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from support.stores import changes, instant, on
 
-pytest_plugins = ["support.stores"]
+pytest_plugins = ["support.drivers", "support.stores"]
 
 SCHEMA = pa.schema(
     {"id": pa.int64(), "shop": pa.string(), "day": pa.date32(), "name": pa.string(), "price": pa.decimal128(6, 2)}
@@ -156,7 +156,7 @@ def test_a_table_follows_the_model(cli, target, mode, seed):
     run(cli, target, mode, seed)
 
 
-@on("odbc_postgres", "adbc_postgres", "odbc_sqlite")
+@on("odbc_postgres", "adbc_postgres", "odbc_sqlite", "mysql")
 @pytest.mark.parametrize("mode", ["mirror", "history", "within"])
 def test_a_table_behind_a_generic_driver_follows_the_model(cli, sqlite, target, mode):
     if target.kind == "odbc_sqlite":

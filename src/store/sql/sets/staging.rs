@@ -6,7 +6,7 @@ use crate::{
     error::{Error, Result},
     schema::{TableName, names::quoted},
     store::{
-        Apply, Encoded, OWN_PREFIX, RowScope, SetWrite, Spared, StoredColumn, TableWrite,
+        Apply, Encoded, OWN_PREFIX, Probe, RowScope, SetWrite, Spared, StoredColumn, TableWrite,
         sql::{
             ddl,
             dml::{Dml, DmlDialect, JoinSyntax, StagedRows},
@@ -85,11 +85,25 @@ impl StagedSets {
         table: usize,
         rows: Encoded,
     ) -> Result<()> {
-        let staging = &self.get(table)?.staging;
-        let statement = RowStatement {
+        let StagedSet {
+            staging, dialect, ..
+        } = self.get(table)?;
+        let mut statement = RowStatement {
             upserts: staging.apply.merges(),
             ..RowStatement::default()
         };
+        // An upsert names its table twice in one statement, which MySQL refuses for a temporary one.
+        if statement.upserts && dialect.joins == JoinSyntax::StraightJoin {
+            let earlier = Probe {
+                table: staging.name.clone(),
+                columns: staging.columns.clone(),
+                key: staging.key.clone(),
+                indexed: true,
+                rows: rows.clone(),
+            };
+            session.delete(earlier).await?;
+            statement.upserts = false;
+        }
         session
             .write(&staging.name, staging, rows, &statement, false)
             .await?;
