@@ -26,7 +26,7 @@ use crate::{
     engine::{Engine, ExportSpec, Job, until},
     error::{Error, Result, fail},
     kafka::Consumer,
-    pipeline_file::{PipelineFile, read_text},
+    pipeline_file::PipelineFile,
     runner::PipelineRun,
     server::{Server, ServerConfig},
     spec::{ConsumeSpec, Report, TableReport},

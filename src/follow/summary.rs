@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use super::{BadRecords, FollowOptions, Stretch, context::NoticeLog};
+use super::{FollowOptions, Stretch, context::NoticeLog};
 use crate::spec::{Report, Status, TableReport};
 
 pub(super) struct RunSummary {

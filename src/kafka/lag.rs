@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::member::GroupMember;
+use super::member::KafkaMember;
 use crate::{
     error::{ErrorKind, Result},
     follow::{SharedStatus, lock_status},
@@ -14,7 +14,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) async fn watch_lag(member: GroupMember, status: SharedStatus) {
+pub(super) async fn watch_lag(member: KafkaMember, status: SharedStatus) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         let measured = measure(&member, &status).await;
@@ -25,7 +25,7 @@ pub(super) async fn watch_lag(member: GroupMember, status: SharedStatus) {
     }
 }
 
-async fn measure(member: &GroupMember, status: &SharedStatus) -> Result<()> {
+async fn measure(member: &KafkaMember, status: &SharedStatus) -> Result<()> {
     let all = Vec::from_iter(0..member.topic().await?.partitions);
     let mut offsets = member.offsets(&all, Start::Earliest).await?;
     let ends = member.offsets(&all, Start::Latest).await?;

@@ -124,11 +124,11 @@ pub(super) type Departure = oneshot::Receiver<()>;
 
 /// The member leaves the group when its last clone is dropped.
 #[derive(Clone)]
-pub(super) struct GroupMember {
+pub(super) struct KafkaMember {
     client: Arc<MemberClient>,
 }
 
-impl GroupMember {
+impl KafkaMember {
     pub fn join(settings: &KafkaSettings) -> Result<(Self, Departure)> {
         let (member, departure) = Self::start(settings)?;
         let subscribed = member.client.subscribe(&[&settings.topic]);
@@ -301,7 +301,7 @@ impl GroupMember {
     }
 }
 
-/// Serves librdkafka's callbacks until no [`GroupMember`] has the client, and then closes it.
+/// Serves librdkafka's callbacks until no [`KafkaMember`] has the client, and then closes it.
 fn poll_until_unused(client: Arc<MemberClient>) {
     while Arc::strong_count(&client) > 1 {
         client.poll(Duration::from_millis(20));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     client::KafkaSettings,
     group::group_without_store,
-    member::GroupMember,
+    member::KafkaMember,
     offsets::{ByPartition, CommittedOffsets, LastReads, ReadPositions, TopicPosition},
     options::ConsumerOptions,
     truncation::truncations,
@@ -50,7 +50,7 @@ struct OffsetGap {
 pub(super) struct Resuming<'a> {
     pub options: &'a ConsumerOptions,
     pub settings: &'a KafkaSettings,
-    pub member: &'a GroupMember,
+    pub member: &'a KafkaMember,
     pub topic_id: i64,
     pub checkpoint: &'a StoredCheckpoint,
     pub context: &'a FollowContext,
@@ -253,7 +253,7 @@ impl Resuming<'_> {
             return Ok(ByPartition::new());
         }
         let group = group_without_store(self.options);
-        let observer = GroupMember::observe(&self.settings.clone().in_group(&group))?;
+        let observer = KafkaMember::observe(&self.settings.clone().in_group(&group))?;
         let committed = observer.committed(&self.checkpoint.claimed.parts).await?;
         Ok(committed.next)
     }

@@ -12,7 +12,7 @@ use super::{
     fitting::fit_to_table,
     group::group_name,
     lag::watch_lag,
-    member::{Departure, GroupMember, Topic},
+    member::{Departure, KafkaMember, Topic},
     offsets::{ByPartition, CommittedOffsets, ReadPositions},
     options::{ConsumerOptions, check_apart},
     resume::{ResumeMemory, Resuming},
@@ -53,13 +53,13 @@ pub(super) struct TopicSource {
 }
 
 struct Membership {
-    member: GroupMember,
+    member: KafkaMember,
     departure: Departure,
     lag_watcher: AbortOnDropHandle<()>,
 }
 
 pub(super) struct TopicReader {
-    member: GroupMember,
+    member: KafkaMember,
     table: TableName,
     positions: ReadPositions,
     batches: ScheduledReader,
@@ -242,7 +242,7 @@ impl TopicSource {
     /// Measures the lag from outside the group, if the group's name was ever settled.
     pub async fn observe_lag(self) {
         if self.settings.group().is_some()
-            && let Ok(observer) = GroupMember::observe(&self.settings)
+            && let Ok(observer) = KafkaMember::observe(&self.settings)
         {
             watch_lag(observer, self.status).await;
         }
@@ -260,14 +260,14 @@ impl TopicSource {
 
     /// Joins the group on the first call. The default group's name depends on the store, so this
     /// cannot be done earlier.
-    async fn join(&mut self, table: &TableName, context: &FollowContext) -> Result<GroupMember> {
+    async fn join(&mut self, table: &TableName, context: &FollowContext) -> Result<KafkaMember> {
         if let Some(membership) = &self.membership {
             return Ok(membership.member.clone());
         }
         self.options.fit_to(context.store())?;
         let group = group_name(&self.options, context.store(), table).await?;
         self.settings = self.settings.clone().in_group(&group);
-        let (member, departure) = GroupMember::join(&self.settings)?;
+        let (member, departure) = KafkaMember::join(&self.settings)?;
         let watching = tokio::spawn(watch_lag(member.clone(), self.status.clone()));
         self.membership = Some(Membership {
             member: member.clone(),
@@ -277,7 +277,7 @@ impl TopicSource {
         Ok(member)
     }
 
-    async fn topic(&self, member: &GroupMember) -> Result<Topic> {
+    async fn topic(&self, member: &KafkaMember) -> Result<Topic> {
         find_topic(member, &self.options).await
     }
 
@@ -373,7 +373,7 @@ impl TopicSource {
 }
 
 /// A topic that is missing may yet be created, unless the consumer is to end.
-async fn find_topic(member: &GroupMember, options: &ConsumerOptions) -> Result<Topic> {
+async fn find_topic(member: &KafkaMember, options: &ConsumerOptions) -> Result<Topic> {
     member.topic().await.map_err(|cause| match cause.kind() {
         ErrorKind::NotFound if options.spec.until_end => cause.noting("check its name"),
         ErrorKind::NotFound => cause.with_kind(ErrorKind::SourceUnavailable),

@@ -89,6 +89,7 @@ fn right_for(spec: &ImportSpec) -> Right {
     );
     let does_more = spec.graph.is_some()
         || spec.on_changed.is_some()
+        || spec.reset_cursor
         || (spec.query.is_some() && spec.sources.is_empty());
     if appends && !does_more {
         Right::Append

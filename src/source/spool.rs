@@ -63,10 +63,6 @@ impl Spool {
         Err(Error::cancelled())
     }
 
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
     pub(super) fn finish(self) -> Result<FinishedSpool> {
         let file = self.file.into_inner().map_err(Self::failed)?;
         Ok(FinishedSpool {

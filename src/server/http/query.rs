@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The options that name other rows than the body, or another table than the path.
-pub(super) const NOT_FOR_A_BODY: [&str; 15] = [
+pub(super) const NOT_FOR_A_BODY: [&str; 19] = [
     "table",
     "source",
     "sources",
@@ -27,6 +27,10 @@ pub(super) const NOT_FOR_A_BODY: [&str; 15] = [
     "max_binary_size",
     "allow_row_security",
     "connections",
+    "cursor",
+    "cursor_lag",
+    "reset_cursor",
+    "min_age",
 ];
 
 /// Each name with its values, in order.

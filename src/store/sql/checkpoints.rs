@@ -9,8 +9,8 @@ use chrono::{DateTime, TimeDelta};
 
 use super::{
     catalog::SqlCatalog,
+    ledger::time_text,
     ledger::{BATCHES, CHECKPOINTS, RECEIPTS, damaged},
-    records::time_text,
     session::text_at,
 };
 use crate::{

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::{expiry::ExpiryNote, session::Session};
+use super::{expiry_note::ExpiryNote, session::Session};
 use crate::{
     error::{Error, Result},
     schema::Column,

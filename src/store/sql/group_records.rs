@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 
-use super::{expiry::ExpiryNote, records::time_text};
+use super::{expiry_note::ExpiryNote, ledger::time_text};
 use crate::{
     error::{Error, Result},
     store::GroupMember,

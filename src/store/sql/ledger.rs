@@ -1,6 +1,8 @@
 //! The layout of weirgate's own tables in a SQL store. It is a stored format: change it only with a
 //! new version and a migration.
 
+use chrono::{DateTime, SecondsFormat, Utc};
+
 use super::ddl;
 use crate::{
     error::{Error, error},
@@ -22,6 +24,11 @@ pub(in crate::store) const KEYS: &str = "_weirgate_keys";
 pub(super) const TABLES: &str = "_weirgate_tables";
 pub(in crate::store) const CONTENTS: &str = "_weirgate_contents";
 pub(super) const MIGRATIONS: &str = "_weirgate_migrations";
+
+/// A time as the ledger keeps it, which sorts as text.
+pub(super) fn time_text(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Micros, true)
+}
 
 pub(in crate::store) fn qualified(schema: Option<&str>, name: &str) -> String {
     ddl::table(&TableName {

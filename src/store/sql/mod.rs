@@ -16,6 +16,7 @@ pub(super) mod ddl;
 pub(super) mod dml;
 mod driver;
 mod expiry;
+mod expiry_note;
 mod files;
 mod finish;
 mod graph;
@@ -36,7 +37,7 @@ mod undo;
 pub(crate) use self::session::{TextRow, text_at};
 pub(super) use self::{
     driver::{AccessMode, AtOnce, Driver, IdentifiedBy},
-    expiry::ExpiryNote,
+    expiry_note::ExpiryNote,
     group_records::{GroupRecords, KeyRow},
     session::{DependentView, Identity, Lock, Session},
     statement::{BatchLayout, RowStatement},

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::Utc;
 
 use super::{
     catalog::SqlCatalog,
     ledger::{
         CONTENTS, FORMAT, FORMAT_VERSION, KEYS, MIGRATIONS, RECEIPTS, TABLES, damaged, qualified,
+        time_text,
     },
     session::{TextRow, text_at},
 };
@@ -29,11 +30,6 @@ const ROWS_WORTH_A_STATEMENT: usize = 16;
 
 /// The marks of one place, as a range of the primary key.
 const OF_PLACE: &str = "table_name = $1 AND content > $2 AND content < $3";
-
-/// A time as the ledger keeps it, which sorts as text.
-pub(super) fn time_text(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Micros, true)
-}
 
 impl SqlCatalog {
     /// The name in SQL of one of the ledger's tables.

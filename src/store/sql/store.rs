@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     catalog::SqlCatalog,
     driver::{AccessMode, AtOnce, Driver, IdentifiedBy},
-    expiry::ExpiryNote,
+    expiry_note::ExpiryNote,
     group,
     sets::SqlRehearsal,
     transaction::SqlTransaction,
