@@ -2,7 +2,8 @@
 
 import http.client
 import json
-from contextlib import closing, suppress
+import signal
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
@@ -85,6 +86,34 @@ def answer(connection):
     with closing(connection):
         response = connection.getresponse()
         return Answer(response.status, response.headers, response.read())
+
+
+@contextmanager
+def paused(server):
+    """What is sent meanwhile waits in the server's sockets, and reaches it all at once."""
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def burst(server, pushes, table="orders", **options):
+    """The answers to HTTP pushes that arrive together. Each is its rows, or a pair of its rows and its key."""
+    client = Http(server.address)
+    pairs = [push if isinstance(push, tuple) else (push, None) for push in pushes]
+    with paused(server):
+        connections = [client.start_push(table, rows, key, **options) for rows, key in pairs]
+    return [answer(connection) for connection in connections]
+
+
+def order(number):
+    return {"id": number, "item": f"item {number}"}
+
+
+def order_rows(numbers):
+    """How a store gives these orders back."""
+    return [(number, f"item {number}") for number in numbers]
 
 
 class NamedStream:
