@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.instance }} cannot use the job ledger."
           description: It cannot record jobs or renew leases, though it stays ready. Its log has the database's error.
 
+      - alert: WeirgateConfigBroken
+        expr: weirgate_config_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its configuration."
+          description: It goes on with the old tokens and certificates, and may not start again. Its log says what is wrong.
+
       - alert: WeirgateImportsFailing
         expr: sum(rate(weirgate_imports_total{status="failed"}[5m])) / sum(rate(weirgate_imports_total[5m])) > 0.1
         for: 15m
@@ -42,12 +50,28 @@ groups:
           description: Look for pods that are killed or evicted, and for a ledger too slow to renew a lease.
 
       - alert: WeirgateRefusingWork
-        expr: rate(weirgate_refused_total[5m]) > 0
+        expr: sum by (instance) (rate(weirgate_refusals_total{cause=~"queue_full|queue_timeout"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} answers RESOURCE_EXHAUSTED."
+          summary: "{{ $labels.instance }} refuses work, since its queue is full or slow."
           description: If the sink waits most, the store is the limit. Otherwise add replicas or raise max_imports.
+
+      - alert: WeirgateTokenAtItsLimit
+        expr: sum by (caller, cause) (rate(weirgate_refusals_total{cause=~"rate|concurrency"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Token {{ $labels.caller }} keeps meeting its {{ $labels.cause }} limit."
+          description: Its producer may be falling behind. Have it send larger pushes, or raise the token's limit.
+
+      - alert: WeirgateCallsDenied
+        expr: sum by (caller, cause) (rate(weirgate_refusals_total{cause=~"unauthenticated|denied|too_large"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls keep being refused as {{ $labels.cause }}."
+          description: A producer may have an old token, or send too much at once. The log has the address of each denied call.
 
       - alert: WeirgateQueueNotDraining
         expr: min_over_time(weirgate_queue_depth[15m]) > 0
@@ -81,7 +105,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Consumer {{ $labels.consumer }} has stopped on {{ $labels.instance }}."
-          description: "`weirgate jobs list --server URL` shows why. Mend that and restart, before retention removes messages."
+          description: "`weirgate jobs list --server URL` shows why. Mend that and POST /v1/consumers/NAME/resume, before retention removes messages."
 
       - alert: WeirgateConsumerRetrying
         expr: rate(weirgate_consumer_retries_total[2m]) > 0

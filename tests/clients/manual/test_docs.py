@@ -1,7 +1,8 @@
 """Runs the commands of the README and the manual, each page from the top in a folder of its own, and follows the links.
 
-In a `console` block the output must match too. A block after a line that ends in "`NAME.SUFFIX`:" becomes that file.
-Every address is replaced by a loopback service's, and one with no replacement fails its page before it is used.
+In a `console` block the output must match too, and `python` blocks are run. A block after a line that ends in
+"`NAME.SUFFIX`:" becomes that file. Every address is replaced by a loopback service's, and one with no replacement
+fails its page before it is used.
 """
 
 import getpass
@@ -22,11 +23,13 @@ pytest_plugins = ["support.serving", "support.stores", "support.consuming"]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ADDRESS = re.compile(r"(?:odbc|adbc):[^'\n]+|[\w+]+://[^\s']+")
+# Where the pages expect the server that they have started.
+SERVER = "127.0.0.1:8815"
 # The other spellings of `weirgate`, and where it stands as a command.
 SPELLING = re.compile(r"cargo run --(?= )|(?:/usr/bin/time -f %M )?target/release/weirgate(?= [a-z])")
 COMMAND = re.compile(r"(?:^|\| |^env .*\) |^(?:\w+=\S+ )+)weirgate ")
-# Lines that make or show a page's files. All others, such as cargo's and kubectl's, are left out.
-HELPERS = "cat", "echo", "jq", "printf", "sed"
+# Lines that make, show or send a page's files. All others, such as cargo's and kubectl's, are left out.
+HELPERS = "cat", "curl", "echo", "jq", "printf", "sed"
 # The commands that cannot be run here, and only go through the argument parser.
 ONLY_PARSED = {
     # It needs a server with a certificate from a public authority.
@@ -67,7 +70,8 @@ class Reader:
 
     def __init__(self, request, cli):
         self.fixture, self.cli, self.server = request.getfixturevalue, cli, None
-        self.variables = {}
+        self.variables = {"no_proxy": "127.0.0.1"}
+        self.python_names = {}
         for folder in "examples", "config":
             shutil.copytree(ROOT / folder, cli.folder / folder, ignore=shutil.ignore_patterns("producers"))
         for path, content in SAMPLES.items():
@@ -101,6 +105,8 @@ class Reader:
             case "grpc":
                 self.server = self.server or self.fixture("serve")(self.fixture("sqlite"))
                 return f"grpc://{self.server.address}"
+            case "http" if address.startswith(f"http://{SERVER}/"):
+                return address.replace(SERVER, self.server.address)
             case "kafka":
                 topic = self.fixture("topics")()
                 topic.send({"id": 1, "name": "Ada"})
@@ -112,6 +118,10 @@ class Reader:
                     pq.write_table(pa.table({"id": [1]}), f"{bucket.name}/{path}", filesystem=bucket.files)
                 return f"s3://{bucket.name}/{path}"
         pytest.fail(f"no loopback service stands in for {address}")
+
+    def run_python(self, code):
+        assert set(re.findall(r"://([\w.:-]+)", code)) <= {SERVER}
+        exec(code.replace(SERVER, self.server.address), self.python_names)  # noqa: S102
 
     def run(self, line, shown):
         words = shlex.split(line, comments=True)
@@ -129,6 +139,8 @@ class Reader:
             return
         if words[1] == "consume" and "--until-end" not in words:
             line = line.replace(" consume ", " consume --until-end ")
+        if words[0] == "curl" and shown is None:
+            line = line.replace("curl ", "curl --fail-with-body ", 1)
         variables = environment(**self.variables)
         variables["PATH"] = f"{self.cli.folder / 'bin'}:{variables['PATH']}"
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -144,6 +156,8 @@ def test_the_commands_of_a_page_work_as_shown(request, cli, page):
     for file, language, text in BLOCK.findall(page.read_text()):
         if file and language not in ("sh", "console"):
             cli.write(file, ADDRESS.sub(reader.local, text))
+        if language == "python":
+            reader.run_python(text)
         for line, shown in commands(language, text):
             line = SPELLING.sub("weirgate", line)
             if COMMAND.search(line) or line.partition(" ")[0] in HELPERS:
