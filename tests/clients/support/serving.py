@@ -38,12 +38,19 @@ REFUSED = (flight.FlightError, pa.ArrowException)
 PATIENCE = 60
 
 
-def wait_for(condition):
+def wait_for(condition, pause=0.02):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
+
+
+def replace(path, text):
+    """Writes a file so that no reader sees half of it."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 @functools.cache
@@ -191,9 +198,10 @@ class Server(Client):
         command = [BINARY, "serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *map(str, flags)]
         if store:
             command += ["--store", store.url]
+        self.config = folder / f"{name}.yaml"
         if config:
-            (folder / f"{name}.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(config, default=str))))
-            command += ["--config", f"{name}.yaml"]
+            self.configure(**config)
+            command += ["--config", self.config.name]
         self.log = folder / f"{name}.log"
         with self.log.open("wb") as log:
             pipes = {"stdout": subprocess.PIPE, "stderr": log}
@@ -205,6 +213,9 @@ class Server(Client):
         addresses = json.loads(line)
         self.http = addresses["http"]
         super().__init__(addresses["listen"])
+
+    def configure(self, **config):
+        replace(self.config, yaml.safe_dump(json.loads(json.dumps(config, default=str))))
 
     def caller(self, token=None, **headers):
         return Client(self.address, token, **headers)
@@ -224,6 +235,20 @@ class Server(Client):
     def metric(self, name):
         lines = (line.rpartition(" ") for line in self.get("/metrics").splitlines())
         return sum(float(value) for key, _, value in lines if key.startswith(name))
+
+    def series(self, name):
+        """The labels and the value of each series of a metric."""
+        lines = re.findall(rf"^{name}\{{(.*)\}} (\S+)$", self.get("/metrics"), re.MULTILINE)
+        return [(dict(re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', labels)), float(value)) for labels, value in lines]
+
+    def count(self, name, **labels):
+        """The sum of the series that have these labels."""
+        return sum(value for found, value in self.series(name) if labels.items() <= found.items())
+
+    def logged(self, words):
+        """The lines of the log whose message has these words, each with the fields of its span."""
+        lines = map(json.loads, self.log.read_text().split("\n")[:-1])
+        return [line.get("span", {}) | line for line in lines if words in line.get("message", "")]
 
     def wait_for_the_import_to_end(self):
         wait_for(lambda: self.metric("weirgate_imports_total"))
