@@ -3,17 +3,18 @@
     tests/run -- sh -c '$WEIRGATE_TEST_PYTHON benches/service.py --bin target/release/weirgate \
         --postgres $WEIRGATE_TEST_POSTGRES'
 
-It needs Linux, pyarrow and psycopg, and makes and drops databases of its own. It exits with 1 if rows are missing, or if
-the server exceeds its budget by more than 64 MB.
+It needs Linux, pgbench, pyarrow and psycopg, and makes and drops databases of its own. It exits with 1 if rows are
+missing, or if the server exceeds its budget by more than 64 MB.
 """
 
 import argparse
+import itertools
 import json
-import math
 import os
 import re
 import socket
 import socketserver
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -31,6 +32,19 @@ from urllib.parse import urlsplit
 
 import psycopg
 import pyarrow as pa
+from measure import print_header, print_row
+from producers import (
+    DEVICES,
+    HttpProducer,
+    Period,
+    Target,
+    create_table,
+    expect_pushes,
+    flight_sender,
+    keep_sending,
+    pgbench_rate,
+    psycopg_rate,
+)
 from pyarrow import flight
 
 MIB = 1 << 20
@@ -39,7 +53,6 @@ BUDGETS_MIB = (64, 256)
 ALLOWANCE = 64_000_000
 # About 1 MB of `orders`.
 BATCH_ROWS = 7_000
-SMALL_ROWS = 100
 
 
 def orders(count: int) -> pa.RecordBatch:
@@ -134,8 +147,14 @@ class Server:
         """A client with a connection of its own."""
         return flight.connect(f"grpc://{self.address}", generic_options=[("grpc.use_local_subchannel_pool", 1)])
 
+    def memory_bytes(self, figure: str) -> int:
+        return int(re.findall(rf"{figure}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
+
+    def resident_bytes(self) -> int:
+        return self.memory_bytes("VmRSS")
+
     def peak_bytes(self) -> int:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
+        return self.memory_bytes("VmHWM")
 
 
 def environment(**extra: str) -> dict[str, str]:
@@ -210,51 +229,57 @@ def slow_store(options: argparse.Namespace, budget_mib: int) -> bool:
     return within
 
 
-def small_pushes(options: argparse.Namespace, ledger: str, clients: int) -> None:
-    batch, together = orders(SMALL_ROWS), threading.Barrier(clients + 1)
+def http_pushes(target: Target, clients: int, seconds: int) -> Period:
+    with HttpProducer(target, "bench", clients) as producer:
+        return producer.run(seconds)
 
-    def send(client: flight.FlightClient) -> list[float]:
-        together.wait()
-        latencies, deadline = [], time.monotonic() + options.seconds
-        with client:
-            while (started := time.monotonic()) < deadline:
-                push(client, "orders", batch)
-                latencies.append(time.monotonic() - started)
-        return latencies
 
-    with database(options.postgres) as url:
-        settings: dict[str, object] = {"stores": {"default": url}}
-        if ledger == "PostgreSQL":
-            settings["ledger"] = url
-        with serving(options.bin, settings) as server, ThreadPoolExecutor(clients) as pool:
-            # One push each, not timed, makes the table and opens the connections.
-            connected = [server.connect() for _ in range(clients)]
-            list(pool.map(lambda client: push(client, "orders", batch), connected))
-            results = pool.map(send, connected)
-            together.wait()
-            started = time.monotonic()
-            latencies = sorted(latency for result in results for latency in result)
-            seconds = time.monotonic() - started
-        expect_rows(url, ["orders"], (clients + len(latencies)) * SMALL_ROWS)
+def flight_pushes(target: Target, clients: int, seconds: int) -> Period:
+    with ExitStack() as stack:
+        senders = [stack.enter_context(flight_sender(target, "bench")) for _ in range(clients)]
+        return keep_sending(senders, seconds, itertools.count())
 
-    p50, p99 = (latencies[math.ceil(share * len(latencies)) - 1] * 1000 for share in (0.5, 0.99))
-    rate = len(latencies) / seconds
-    print(f"| {ledger} | {clients} | {len(latencies):,} | {rate:.0f} | {p50:.1f} ms | {p99:.1f} ms |", flush=True)
+
+# Each beside direct writers whose client is about as heavy.
+PROTOCOLS = {"HTTP": (http_pushes, pgbench_rate), "Flight": (flight_pushes, psycopg_rate)}
+
+
+def small_pushes(options: argparse.Namespace, protocol: str, clients: int) -> None:
+    """Prints the round with the median rate."""
+    through_weirgate, directly = PROTOCOLS[protocol]
+    periods, direct_rates = [], []
+    with database(options.postgres) as url, serving(options.bin, {"stores": {"default": url}, "ledger": url}) as server:
+        for number in range(options.rounds):
+            create_table(url, direct := f"direct_{number}")
+            direct_rates.append(directly(url, direct, clients, options.seconds))
+            create_table(url, table := f"pushed_{number}")
+            periods.append(through_weirgate(Target(server.address, table), clients, options.seconds))
+            expect_pushes(url, table, {"bench": len(periods[-1].latencies)})
+        peak = server.peak_bytes()
+
+    period, direct_rate = (
+        sorted(periods, key=lambda each: each.rate)[len(periods) // 2],
+        statistics.median(direct_rates),
+    )
+    rates = f"{period.rate:,.0f}", f"{direct_rate:,.0f}", f"{period.rate / direct_rate:.2f}"
+    latencies = (f"{period.milliseconds(share):.1f} ms" for share in (0.5, 0.99))
+    print_row(protocol, str(clients), *rates, *latencies, f"{peak / MIB:.0f} MiB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, required=True, help="a release build of weirgate")
     parser.add_argument("--postgres", required=True, metavar="URL", help="a server, as a role that may make databases")
-    parser.add_argument("--only", choices=["memory", "latency"], help="run one of the two measurements")
+    parser.add_argument("--only", choices=["memory", "pushes"], help="run one of the two measurements")
     parser.add_argument("--pushes", type=int, default=64, help="concurrent pushes into the slow store (%(default)s)")
     parser.add_argument("--batches", type=int, default=6, help="batches of 1 MB in each of those (%(default)s)")
     parser.add_argument("--store-rate", type=float, default=20, help="MB a second that it takes (%(default)s)")
-    parser.add_argument("--seconds", type=float, default=5, help="length of each run of small pushes (%(default)s)")
+    parser.add_argument("--seconds", type=int, default=5, help="length of each run of small pushes (%(default)s)")
+    parser.add_argument("--rounds", type=int, default=3, help="how many of those give each median (%(default)s)")
     options = parser.parse_args()
 
     within = []
-    if options.only != "latency":
+    if options.only != "pushes":
         size = f"{options.batches} batches of {orders(BATCH_ROWS).nbytes / 1e6:.2f} MB"
         print(f"{options.pushes} concurrent pushes of {size}, into a store that takes {options.store_rate:g} MB/s\n")
         print(
@@ -263,11 +288,10 @@ def main() -> None:
         within = [slow_store(options, budget) for budget in BUDGETS_MIB]
         print()
     if options.only != "memory":
-        print(f"Keyed pushes of {SMALL_ROWS} rows into one table, each client sending one after another\n")
-        print("| Ledger | Clients | Imports | Imports a second | p50 | p99 |\n" + "| --- " * 6 + "|")
-        for ledger in ("SQLite", "PostgreSQL"):
-            for clients in (1, 16):
-                small_pushes(options, ledger, clients)
+        print(f"Keyed pushes of {DEVICES} rows into one table, each client sending one after another\n")
+        print_header("Protocol", "Clients", "Pushes a second", "Direct writers", "Ratio", "p50", "p99", "Peak RSS")
+        for protocol, clients in ("HTTP", 1), ("HTTP", 64), ("Flight", 32):
+            small_pushes(options, protocol, clients)
     sys.exit(0 if all(within) else 1)
 
 

@@ -1,302 +1,206 @@
-"""Puts mixed load on `weirgate serve`, and says whether what the process holds stays flat.
+"""Sends `weirgate serve` small pushes at full speed, and says whether it stays level and serves its callers fairly.
 
     tests/run -- sh -c '$WEIRGATE_TEST_PYTHON benches/soak.py --bin target/release/weirgate \
         --postgres $WEIRGATE_TEST_POSTGRES'
 
-It needs Linux, pyarrow and psycopg, and makes and drops a database of its own. It exits with 1 if something grows, if a
-request ends otherwise than it should, or if rows are missing.
+It needs Linux, pyarrow and psycopg, and makes and drops databases of its own, which take about 2 GB for each million
+pushes. It exits with 1 if memory grows, if the rate falls, if one caller stalls another, or if a table holds other rows
+than those that were acknowledged.
 """
 
 import argparse
-import json
-import os
-import random
-import re
+import itertools
+import multiprocessing
 import statistics
-import subprocess
 import sys
-import tempfile
-import threading
 import time
-import urllib.request
-import uuid
-from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import psycopg
 import pyarrow as pa
-from pyarrow import flight
-from service import MIB, database, environment, expect_rows, orders, serving
+from measure import print_header, print_row
+from producers import (
+    DEVICES,
+    HttpProducer,
+    Period,
+    Target,
+    create_table,
+    expect_pushes,
+    flight_sender,
+    keep_sending,
+    stream_sender,
+)
+from service import MIB, Server, database, serving
 
-ROWS = 500
-OPTIONS = flight.FlightCallOptions(timeout=300)
-# By how much the last quarter's median may exceed the second's, besides a tenth. The first quarter fills caches and pools.
-SLACK = {
-    "Memory (MiB)": 8,
-    "File descriptors": 8,
-    "Store connections": 4,
-    "Threads": 4,
-    "Tasks": 16,
-    "Imports running or waiting": 4,
-    "Temporary files": 4,
-}
-GONE_AT_REST = "Imports running or waiting", "Temporary files"
+PERIODS = 10
+# The first period fills caches and pools.
+EARLY, LATE = slice(1, 4), slice(-3, None)
+# Between the pushes of the Flight client and of the named stream, since pyarrow takes far more time than HTTP does.
+PAUSE = 0.02
+STREAMS_A_CONNECTION = 200
+FLOOD_CLIENTS = 256
+# A caller is stalled if one push in a hundred takes longer.
+STALL_MILLISECONDS = 1000
 
 
 @dataclass
-class Service:
-    binary: Path
-    folder: Path
-    postgres: str
-    pid: int
-    address: str
-    http: str
-
-    def metrics(self) -> dict[str, float]:
-        with urllib.request.urlopen(f"http://{self.http}/metrics", timeout=60) as response:
-            lines = [
-                line.rpartition(" ") for line in response.read().decode().splitlines() if line.startswith("weirgate")
-            ]
-        return {name: float(value) for name, _, value in lines}
-
-    def open_files(self) -> list[str]:
-        files = []
-        for link in Path(f"/proc/{self.pid}/fd").iterdir():
-            with suppress(FileNotFoundError):
-                files.append(os.readlink(link))
-        return files
-
-    def sample(self) -> dict[str, float]:
-        status = dict(re.findall(r"(\w+):\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text()))
-        files, metrics = self.open_files(), self.metrics()
-        with psycopg.connect(self.postgres) as db:
-            others = "datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()"
-            ((connections,),) = db.execute(f"select count(*) from pg_stat_activity where {others}").fetchall()
-        # A spool has no name, and shows only as an open file.
-        spools = sum(file.endswith(" (deleted)") for file in files)
-        named = sum(len(names) for place in ("tmp", "staging") for _, _, names in os.walk(self.folder / place))
-        found = {
-            "Memory (MiB)": int(status["RssAnon"]) * 1024 / MIB,
-            "File descriptors": len(files),
-            "Store connections": connections,
-            "Threads": int(status["Threads"]),
-            "Imports running or waiting": metrics["weirgate_running_imports"] + metrics["weirgate_queue_depth"],
-            "Temporary files": spools + named,
-        }
-        return found | ({"Tasks": metrics["weirgate_tasks"]} if "weirgate_tasks" in metrics else {})
+class Sample:
+    rate: float
+    memory: float
 
 
-@contextmanager
-def soaked_service(binary: Path, postgres: str) -> Iterator[Service]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "inbox").mkdir()
-        (folder / "inbox/stock.csv").write_text("id,item\n" + "".join(f"{n},item {n}\n" for n in range(ROWS)))
-        (folder / "inbox/bad.csv").write_text("id,item\n1,nail\nx,bolt\n")
-        settings: dict[str, object] = {
-            "stores": {"default": postgres, "file": "sqlite:store.db", "lake": "delta:lake"},
-            "ledger": postgres,
-            "staging": "staging",
-            "allow_sources": ["inbox"],
-            # Short, so that expiry and pruning happen many times in a run.
-            "lease": "5s",
-            "shared_import_timeout": "10s",
-            "keep_jobs": "1m",
-        }
-        with serving(binary, settings, folder) as server:
-            yield Service(binary, folder, postgres, server.pid, server.address, server.http)
+def soak(options: argparse.Namespace, url: str, server: Server) -> bool:
+    target, seconds, samples = Target(server.address, "readings"), options.minutes * 60 / PERIODS, []
+    create_table(url, target.table)
+    print(f"Keyed pushes of {DEVICES} rows from {options.clients} HTTP clients, a Flight client and a named stream\n")
+    print_header("Minute", "HTTP a second", "p50", "p99", "Slowest", "Resent", "Flight", "Stream", "Resident memory")
+    with (
+        HttpProducer(target, "http", options.clients) as http,
+        flight_sender(target, "flight") as flight,
+        stream_sender(target, "stream") as stream,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        others = {"flight": (flight, itertools.count()), "stream": (stream, itertools.count())}
+        for number in range(1, PERIODS + 1):
+            beside = [pool.submit(keep_sending, [send], seconds, numbers, PAUSE) for send, numbers in others.values()]
+            period = http.run(seconds)
+            samples.append(Sample(period.rate, server.resident_bytes() / MIB))
+            rates = [f"{other.result().rate:.0f}" for other in beside]
+            print_row(f"{number * seconds / 60:g}", *figures(period), *rates, f"{samples[-1].memory:.0f} MiB")
 
-
-class Caller:
-    """One connection, and the kinds of request that it makes."""
-
-    def __init__(self, service: Service, batch: pa.RecordBatch) -> None:
-        self.service, self.batch = service, batch
-        self.client = flight.connect(
-            f"grpc://{service.address}", generic_options=[("grpc.use_local_subchannel_pool", 1)]
-        )
-
-    def open(self, command: dict[str, Any]) -> Any:
-        return self.client.do_put(flight.FlightDescriptor.for_command(json.dumps(command)), self.batch.schema, OPTIONS)
-
-    def push(self, command: dict[str, Any], times: int = 1) -> Any:
-        writer, replies = self.open(command)
-        with writer:
-            for _ in range(times):
-                writer.write_batch(self.batch)
-            writer.write_metadata(b"commit")
-            writer.done_writing()
-            reply = replies.read()
-        return json.loads(reply.to_pybytes())
-
-    def act(self, name: str, body: dict[str, Any]) -> Any:
-        (result,) = self.client.do_action((name, json.dumps(body).encode()), OPTIONS)
-        return json.loads(result.body.to_pybytes())
-
-    def command(self, *arguments: str, status: int = 0) -> None:
-        command = [str(self.service.binary), *arguments, "--server", f"grpc://{self.service.address}"]
-        done = subprocess.run(command, cwd=self.service.folder, env=environment(), capture_output=True, check=False)
-        assert done.returncode == status, done.stderr.decode()
-
-    def append(self) -> None:
-        command = {"table": "orders", "key": uuid.uuid4().hex}
-        assert [self.push(command)["status"] for _ in range(2)] == ["committed", "already_committed"]
-
-    def upsert(self) -> None:
-        self.push({"table": "latest", "mode": "upsert", "on": ["id"]})
-
-    def overwrite(self) -> None:
-        self.push({"table": "large", "mode": "overwrite"}, times=40)
-
-    def overwrite_in_sqlite(self) -> None:
-        self.push({"store": "file", "table": "orders", "mode": "overwrite"})
-
-    def overwrite_in_delta(self) -> None:
-        # A table for each minute, since a table's log rightly grows until others compact it.
-        self.push({"store": "lake", "table": f"orders_{time.monotonic() // 60:.0f}", "mode": "overwrite"})
-
-    def begin_with_parts(self) -> dict[str, Any]:
-        shared = self.act("begin", {"tables": [{"table": "shared", "mode": "overwrite"}]})
-        return {**shared, "tokens": [self.push(shared)["token"] for _ in range(2)]}
-
-    def share(self) -> None:
-        self.act("commit", self.begin_with_parts())
-
-    def abort(self) -> None:
-        self.act("abort", {"import": self.begin_with_parts()["import"]})
-
-    def abandon(self) -> None:
-        self.begin_with_parts()
-
-    def end_without_commit(self) -> None:
-        writer, _ = self.open({"table": "orders"})
-        writer.write_batch(self.batch)
-        with suppress(pa.ArrowInvalid):
-            writer.close()
-            raise AssertionError("a stream with no commit was accepted")
-
-    def vanish(self) -> None:
-        """Its deadline cancels the stream midway."""
-        descriptor, hasty = flight.FlightDescriptor.for_path("orders"), flight.FlightCallOptions(timeout=0.2)
-        with suppress(flight.FlightError, pa.ArrowException):
-            writer, replies = self.client.do_put(descriptor, self.batch.schema, hasty)
-            with writer:
-                writer.write_batch(self.batch)
-                replies.read()
-
-    def read(self) -> None:
-        assert self.client.do_get(flight.Ticket(json.dumps({"table": "latest"})), OPTIONS).read_all().num_rows == ROWS
-
-    def stop_reading(self) -> None:
-        reader = self.client.do_get(flight.Ticket(json.dumps({"table": "large"})), OPTIONS)
-        reader.read_chunk()
-        reader.cancel()
-
-    def upload(self) -> None:
-        self.command("import", "inbox/stock.csv", "--mode", "overwrite")
-
-    def start_job(self) -> None:
-        self.command("import", (self.service.folder / "inbox/stock.csv").as_uri(), "--mode", "overwrite")
-
-    def upload_bad_row(self) -> None:
-        self.command("import", "inbox/bad.csv", "--type", "id=int64", status=1)
-
-
-WEIGHTS: dict[Callable[[Caller], None], int] = {
-    Caller.append: 20,
-    Caller.upsert: 8,
-    Caller.overwrite: 2,
-    Caller.overwrite_in_sqlite: 4,
-    Caller.overwrite_in_delta: 2,
-    Caller.share: 4,
-    Caller.abort: 2,
-    Caller.end_without_commit: 2,
-    Caller.vanish: 2,
-    Caller.read: 4,
-    Caller.stop_reading: 2,
-    Caller.upload: 2,
-    Caller.start_job: 2,
-    Caller.upload_bad_row: 2,
-}
-
-
-def work(service: Service, seed: int, done: threading.Event) -> Counter[str]:
-    dice, batch, made = random.Random(seed), orders(ROWS), Counter[str]()
-    try:
-        while not done.is_set():
-            caller = Caller(service, batch)
-            with caller.client:
-                for request in dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=10):
-                    request(caller)
-                    made[request.__name__] += 1
-    finally:
-        done.set()
-    return made
-
-
-def watch(service: Service, seconds: float, done: threading.Event) -> list[dict[str, float]]:
-    samples, started, caller = [], time.monotonic(), Caller(service, orders(ROWS))
-    try:
-        while time.monotonic() - started < seconds and not done.wait(min(2, seconds / 100)):
-            samples.append(service.sample())
-            # By the clock, so that the number which wait to expire does not depend on the load.
-            if len(samples) % 10 == 1:
-                caller.abandon()
-    finally:
-        done.set()
-    return samples
-
-
-def all_flat(samples: list[dict[str, float]], at_rest: dict[str, float]) -> bool:
-    """Prints the table."""
-    print("| Median in quarter | 1 | 2 | 3 | 4 | Peak | Afterwards | Flat |\n" + "| --- " * 8 + "|")
-    verdicts = []
-    for name, left in at_rest.items():
-        values = [sample[name] for sample in samples]
-        medians = [statistics.median(values[n * len(values) // 4 : (n + 1) * len(values) // 4]) for n in range(4)]
-        verdicts.append(medians[3] <= 1.1 * medians[1] + SLACK[name] and not (name in GONE_AT_REST and left))
-        figures = " | ".join(f"{value:.0f}" for value in (*medians, max(values), left))
-        print(f"| {name} | {figures} | {'yes' if verdicts[-1] else 'NO'} |")
+    early, late = (median(samples[part]) for part in (EARLY, LATE))
+    verdicts = late.rate >= 0.8 * early.rate, late.memory <= 1.1 * early.memory + 8
+    print()
+    print_header("Median", "Early", "Late", "Flat")
+    print_row("HTTP a second", f"{early.rate:,.0f}", f"{late.rate:,.0f}", yes(verdicts[0]))
+    print_row("Resident memory", f"{early.memory:.0f} MiB", f"{late.memory:.0f} MiB", yes(verdicts[1]))
+    acknowledged = {"http": http.count} | {name: next(numbers) for name, (_, numbers) in others.items()}
+    expect_pushes(url, target.table, acknowledged)
+    peak = server.peak_bytes() / MIB
+    print(f"\nAll {sum(acknowledged.values()):,} pushes are there once. Memory peaked at {peak:.0f} MiB.\n")
     return all(verdicts)
 
 
-def rest(service: Service) -> dict[str, float]:
-    """A sample once abandoned imports have had time to expire."""
-    deadline = time.monotonic() + 60
-    while any(map((sample := service.sample()).get, GONE_AT_REST)) and time.monotonic() < deadline:
-        time.sleep(1)
-    return sample
+def median(samples: list[Sample]) -> Sample:
+    return Sample(statistics.median(each.rate for each in samples), statistics.median(each.memory for each in samples))
+
+
+def figures(period: Period) -> list[str]:
+    latencies = [f"{period.milliseconds(share):.1f} ms" for share in (0.5, 0.99, 1)]
+    return [f"{period.rate:,.0f}", *latencies, f"{period.resent:,}"]
+
+
+def yes(verdict: bool) -> str:
+    return "yes" if verdict else "NO"
+
+
+@contextmanager
+def idle_streams(target: Target, count: int, are_named: bool) -> Iterator[list[str]]:
+    """Streams that send their schema and then nothing. Gives a list that ends up with the errors of those turned away."""
+    errors: list[str] = []
+    with ExitStack() as stack:
+        clients = [stack.enter_context(target.connect()) for _ in range(0, count, STREAMS_A_CONNECTION)]
+        streams = [
+            target.do_put(clients[number // STREAMS_A_CONNECTION], **{"stream": f"idle {number}"} if are_named else {})
+            for number in range(count)
+        ]
+        for _, replies in streams * are_named:
+            replies.read()
+        # A silent push becomes a job after half a second, and it is their waiting that is measured.
+        time.sleep(2)
+        try:
+            yield errors
+        finally:
+            for writer, _ in streams:
+                with suppress(pa.ArrowException):
+                    writer.done_writing()
+            for writer, _ in streams:
+                try:
+                    writer.close()
+                except pa.ArrowException as error:
+                    if "ended without a commit" not in str(error):
+                        errors.append(str(error))
+
+
+def flood(target: Target, seconds: float) -> tuple[int, float]:
+    """How many pushes were acknowledged, and their rate."""
+    with HttpProducer(target, "flood", FLOOD_CLIENTS) as producer:
+        rate = producer.run(seconds).rate
+        return producer.count, rate
+
+
+def fairness(options: argparse.Namespace, url: str, server: Server) -> bool:
+    own = Target(server.address, "own", secret("quiet"))
+    shared = replace(own, token=secret("noisy"))
+    other, verdicts = replace(shared, table="other"), []
+    acknowledged: dict[str, dict[str, int]] = {own.table: {}, other.table: {}}
+    for table in acknowledged:
+        create_table(url, table)
+
+    def measure() -> tuple[Period, int]:
+        return caller.run(options.seconds), server.resident_bytes()
+
+    def show(beside: str, period: Period, memory: int) -> None:
+        verdicts.append(period.milliseconds(0.99) < STALL_MILLISECONDS and not period.resent)
+        print_row(beside, *figures(period), f"{memory / MIB:.0f} MiB", yes(verdicts[-1]))
+
+    print("One HTTP client, beside another caller\n")
+    print_header("The other has", "Pushes a second", "p50", "p99", "Slowest", "Resent", "Resident memory", "Served")
+    # The flood has a process of its own, so that it does not delay the client that is timed.
+    with HttpProducer(own, "quiet", 1) as caller, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(secret, "").result()
+        caller.run(1)
+        show("Nothing", *measure())
+        for are_named, kind in (True, "idle named streams"), (False, "silent pushes"):
+            with idle_streams(shared, options.streams, are_named) as errors:
+                measured = measure()
+            show(f"{options.streams - len(errors):,} {kind}", *measured)
+            if errors:
+                print(f"{len(errors):,} more were turned away: {errors[0]}", file=sys.stderr)
+        for target, place in (other, "another table"), (shared, "the same table"):
+            flooding = pool.submit(flood, target, options.seconds + 2)
+            time.sleep(1)
+            measured = measure()
+            acknowledged[target.table]["flood"], rate = flooding.result()
+            show(f"{FLOOD_CLIENTS} clients that push {rate:,.0f} a second into {place}", *measured)
+    acknowledged[own.table]["quiet"] = caller.count
+    for table, counts in acknowledged.items():
+        expect_pushes(url, table, counts)
+    return all(verdicts)
+
+
+def secret(caller: str) -> str:
+    return f"the-long-secret-of-{caller}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, required=True, help="a release build of weirgate")
     parser.add_argument("--postgres", required=True, metavar="URL", help="a server, as a role that may make databases")
-    parser.add_argument("--minutes", type=float, default=20, help="how long the load lasts (%(default)s)")
-    parser.add_argument("--clients", type=int, default=6, help="callers at once (%(default)s)")
+    parser.add_argument("--only", choices=["soak", "fairness"], help="run one of the two parts")
+    parser.add_argument("--minutes", type=float, default=10, help="how long the soak lasts (%(default)s)")
+    parser.add_argument("--clients", type=int, default=64, help="its HTTP clients (%(default)s)")
+    parser.add_argument(
+        "--keep-keys", metavar="TIME", help="the server's setting; a short one has keys expire meanwhile"
+    )
+    parser.add_argument("--seconds", type=float, default=5, help="length of each measurement of fairness (%(default)s)")
+    parser.add_argument("--streams", type=int, default=2000, help="the other caller's idle streams (%(default)s)")
     options = parser.parse_args()
 
-    done = threading.Event()
-    with database(options.postgres) as url, soaked_service(options.bin.resolve(), url) as service:
-        # The tables that others read.
-        first = Caller(service, orders(ROWS))
-        first.upsert()
-        first.overwrite()
-        with ThreadPoolExecutor(options.clients) as pool:
-            workers = [pool.submit(work, service, seed, done) for seed in range(options.clients)]
-            samples = watch(service, options.minutes * 60, done)
-        made = sum((worker.result() for worker in workers), Counter[str]())
-        at_rest = rest(service)
-        expect_rows(url, ["orders"], made["append"] * ROWS)
-
-    kinds = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in made.most_common())
-    print(f"{made.total():,} requests from {options.clients} clients in {options.minutes:g} min: {kinds}\n")
-    sys.exit(0 if all_flat(samples, at_rest) else 1)
+    tokens = {"tokens": {caller: {"secret": secret(caller)} for caller in ("quiet", "noisy")}}
+    kept = {"keep_keys": options.keep_keys} if options.keep_keys else {}
+    verdicts = []
+    for part, settings in (soak, kept), (fairness, tokens):
+        if options.only in (None, part.__name__):
+            with (
+                database(options.postgres) as url,
+                serving(options.bin, {"stores": {"default": url}, "ledger": url, **settings}) as server,
+            ):
+                verdicts.append(part(options, url, server))
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":
