@@ -14,7 +14,19 @@ from conftest import environment
 from support.serving import PATIENCE
 from support.stores import libraries
 
-from .model import Model, StreamModel, Violation, applied, as_csv, concurrent_reader, make_rows, require
+from .model import (
+    EARLIER,
+    LATER,
+    HistoryModel,
+    Model,
+    StreamModel,
+    Violation,
+    applied,
+    as_csv,
+    concurrent_reader,
+    make_rows,
+    require,
+)
 
 PART_ROWS = 150
 ONE_FILE = frozenset({"finite", "spools", "one file"})
@@ -38,19 +50,32 @@ class Work:
     new_column: bool = False
     needs: frozenset = frozenset()
     traits: frozenset = ONE_FILE
+    # For the import that makes the table as before.
+    first_flags: tuple = ()
 
 
+BY_ID = "--on", "id"
 WORK = {
     "create": Work(table_exists=False),
     "append": Work(table_exists=True),
     "new column": Work(table_exists=True, new_column=True),
     "overwrite": Work(mode="overwrite", table_exists=True),
     "recreate": Work(("--recreate",), "overwrite", True, new_column=True, needs={"recreate"}),
-    "upsert": Work(("--on", "id"), "upsert", needs={"upsert"}),
+    "upsert": Work(BY_ID, "upsert", needs={"upsert"}, first_flags=BY_ID),
+    "mirror": Work(BY_ID, "mirror", True, needs={"upsert"}, first_flags=BY_ID),
+    "history": Work(
+        (*BY_ID, "--as-of", LATER),
+        "history",
+        True,
+        needs={"upsert"},
+        first_flags=(*BY_ID, "--mode", "history", "--as-of", EARLIER),
+    ),
+    "cursor": Work(traits={"finite"}),
+    "cursor with a lag": Work((*BY_ID, "--cursor-lag", 150), "upsert", needs={"upsert"}, traits={"finite"}),
     "error": Work(mode="error", table_exists=False),
     "ignore": Work(mode="ignore", table_exists=False, keyed=False),
     "once": Work(("--once",), keyed=False, traits={"finite", "one file"}),
-    "migrations": Work(("--migrations", "migrations"), new_column=True),
+    "migrations": Work(("--migrations", "migrations"), new_column=True, first_flags=("--migrations", "migrations")),
     "in parts": Work(("--transaction-rows", PART_ROWS), traits={"finite", "spools"}),
     "connections": Work(("--connections", 3), table_exists=False, needs={"connections"}),
     "two tables": Work(traits={"finite"}),
@@ -115,12 +140,18 @@ class CommandTrial:
         arguments = "import", "before.csv", "--store", self.site.url, "--table", table, *flags
         return self.undisturbed(lambda: self.launch(*arguments))[1]
 
+    def load_before(self, table):
+        self.load(self.before, table, *self.work.first_flags)
+
     def prepare(self):
         work, dice, paces = self.work, self.dice, self.world.paces
         exists = dice.random() < 0.5 if work.table_exists is None else work.table_exists
         self.before = make_rows(dice, range(200)) if exists else None
-        first = 100 if work.mode in ("upsert", "overwrite") else 200
+        first = 100 if work.mode in ("upsert", "overwrite", "mirror", "history") else 200
         self.rows = make_rows(dice, range(first, first + dice.randrange(300, 600)), 3 + work.new_column)
+        if work.mode in ("mirror", "history"):
+            # So that some rows are unchanged, beside those that are new, changed and missing.
+            self.rows[1:50] = self.before[101:150]
         self.source.write_bytes(as_csv(self.rows))
         # A change within the clock's tick would go unnoticed.
         os.utime(self.source, (0, 0))
@@ -130,7 +161,7 @@ class CommandTrial:
         self.longest_pause = 1.5 * self.pace.seconds
         self.site.wipe()
         for table in self.tables * exists:
-            self.load(self.before, table, *work.flags if self.name in ("upsert", "migrations") else ())
+            self.load_before(table)
         if self.name == "two tables":
             entry = {"source": self.source.name, "key": "k"}
             entry |= {} if "several tables" in self.site.traits else {"commit_each_table": True}
@@ -142,7 +173,8 @@ class CommandTrial:
         ends = [*range(PART_ROWS, len(rows), PART_ROWS)] * (self.name == "in parts") + [len(rows)]
         states = [self.before, *(applied(self.before, rows[:end], self.work.mode) for end in ends)]
         early_schema = self.name == "migrations" or "atomic schema" not in self.site.traits
-        return Model(states, early_schema, self.tables, together="several tables" in self.site.traits)
+        model = HistoryModel if self.work.mode == "history" else Model
+        return model(states, early_schema, self.tables, together="several tables" in self.site.traits)
 
     def start(self):
         self.process = self.attempt()
@@ -157,6 +189,9 @@ class CommandTrial:
         deadline = time.monotonic() + seconds
         while self.running() and time.monotonic() < deadline:
             time.sleep(0.001)
+
+    def wait_for_share(self, share):
+        self.wait(share * self.pace.seconds)
 
     def kill(self):
         self.killed = True

@@ -13,18 +13,18 @@ ANY_REQUEST = rb"."
 
 def at_a_moment(trial, strike):
     trial.start()
-    trial.wait(trial.dice.random() * trial.pace.seconds)
+    trial.wait_for_share(trial.dice.random())
     hit = trial.running()
     strike()
     return hit
 
 
-def on_the_wire(trial, strike, marks=None, at_reply=None, wire=None):
+def on_the_wire(trial, strike, marks=None, at_reply=None, wire=None, hang_up=False):
     """By default at any request or reply."""
     marks = marks or [ANY_REQUEST] * (1 + int(trial.dice.random() * trial.pace.requests))
     at_reply = trial.dice.random() < 0.5 if at_reply is None else at_reply
     started = threading.Event()
-    with (wire or trial.site.wire).trap(marks, lambda: started.wait() and strike(), at_reply) as trap:
+    with (wire or trial.site.wire).trap(marks, lambda: started.wait() and strike(), at_reply, hang_up) as trap:
         trial.start()
         started.set()
         trial.wait()
@@ -77,6 +77,16 @@ def lose_commit(trial):
 
 def lose_commit_reply(trial):
     return on_the_wire(trial, lambda: False, trial.commit_marks, at_reply=True)
+
+
+def delay_commit(trial):
+    """It reaches the store after its sender has lost the connection, and may have asked what became of it."""
+
+    def strike():
+        time.sleep(trial.dice.random())
+        return True
+
+    return on_the_wire(trial, strike, trial.commit_marks, at_reply=False, hang_up=True)
 
 
 def stall(trial):
@@ -157,6 +167,18 @@ def lose_client(trial):
     return on_the_wire(trial, lambda: False, [ANY_REQUEST] * trial.dice.randint(2, 6), wire=trial.through_wire())
 
 
+def lose_clients(trial):
+    """All that are talking to one replica at that moment."""
+    wire = trial.through_wire()
+
+    def strike():
+        wire.down = True
+        time.sleep(0.2)
+        wire.down = False
+
+    return at_a_moment(trial, strike)
+
+
 # Each with the traits that it needs of the store and of the work.
 FAULTS = {
     "kill -9": (kill, set()),
@@ -166,6 +188,7 @@ FAULTS = {
     "connection cut": (cut, {"wire"}),
     "commit lost": (lose_commit, {"wire"}),
     "commit's reply lost": (lose_commit_reply, {"wire"}),
+    "commit arrives late": (delay_commit, {"wire"}),
     "stall, with a rival": (stall, {"wire"}),
     "store unreachable": (outage, {"wire"}),
     "store crashes": (crash_store, {"crash"}),
@@ -173,4 +196,5 @@ FAULTS = {
     "source changes": (change_source, {"one file"}),
     "source ends early": (cut_source_short, {"one file"}),
     "client vanishes": (lose_client, {"client"}),
+    "clients vanish": (lose_clients, {"clients"}),
 }

@@ -3,7 +3,11 @@
 import threading
 from contextlib import contextmanager
 
+from support.stores import instant
+
 COLUMNS = "id", "zip", "item", "note"
+# When a history's first and second import take effect, and the end of a version that is current.
+EARLIER, LATER, CURRENT = "2024-03-04T00:00:00+00:00", "2024-03-05T00:00:00+00:00", "current"
 
 
 class Violation(AssertionError):
@@ -29,9 +33,17 @@ def as_csv(rows):
     return "".join(",".join(map(str, row)) + "\n" for row in [COLUMNS[: len(rows[0])], *rows]).encode()
 
 
+def versions(before, rows):
+    """Both are without their times."""
+    earlier = [(*row, EARLIER, CURRENT if row in rows else LATER) for row in before]
+    return sorted(earlier + [(*row, LATER, CURRENT) for row in rows if row not in before])
+
+
 def applied(before, rows, mode):
     """The table after an import. A missing table is None."""
-    if before is None or mode == "overwrite":
+    if mode == "history":
+        return versions(before or [], rows)
+    if before is None or mode in ("overwrite", "mirror"):
         return sorted(rows)
     replaced = {row[0] for row in rows} if mode == "upsert" else set()
     padding = (None,) * (len(rows[0]) - len(before[0]))
@@ -79,6 +91,20 @@ class Model:
         require(self.complete(), f"{who}, acknowledged rows were missing")
 
 
+class HistoryModel(Model):
+    """Its first state is given without times."""
+
+    def __init__(self, states, *arguments, **options):
+        before, *later = states
+        super().__init__([before and versions(before, before), *later], *arguments, **options)
+
+    def see(self, table, rows, who):
+        def as_text(time):
+            return instant(time).isoformat() if time else CURRENT
+
+        super().see(table, rows and sorted((*row[:-2], *map(as_text, row[-2:])) for row in rows), who)
+
+
 class StreamModel(Model):
     """Batches end anywhere, so a table may hold any start of each partition."""
 
@@ -94,12 +120,12 @@ class StreamModel(Model):
 
 
 @contextmanager
-def concurrent_reader(site, model, tally):
+def concurrent_reader(site, model, tally, pause=0.01):
     """Reads all through the block. A read may fail while the store is down, but may never show a part."""
     done, violations = threading.Event(), []
 
     def read():
-        while not done.wait(0.01) and not violations:
+        while not done.wait(pause) and not violations:
             try:
                 model.look(site, "to a concurrent reader")
                 tally.reads["answered"] += 1

@@ -55,15 +55,40 @@ class Replicas:
         return [path for name in ("staging", "tmp") for path in (self.folder / name).rglob("*") if path.is_file()]
 
 
-class ServiceTrial:
+class ReplicaTrial:
+    """A trial on a table of its own, in which a fault may end one of the replicas."""
+
     longest_pause = 2 * LEASE_SECONDS
 
-    def __init__(self, world, store, work, dice):
-        self.world, self.store, self.name, self.dice = world, store, work, dice
+    def __init__(self, world, store, dice):
+        self.world, self.store, self.dice = world, store, dice
         self.replicas, self.resources = world.replicas(store), ExitStack()
         self.site, self.table = self.replicas.site, f"orders_{uuid.uuid4().hex[:8]}"
         # A pooled connection has its statements prepared already, so only the commit itself shows.
         self.commit_marks = self.site.commit_marks[-1:]
+
+    def choose_victim(self):
+        self.replicas.restore()
+        self.victim, self.survivor = self.dice.sample(self.replicas.servers, 2)
+        self.process = self.victim.process
+
+    def kill(self):
+        self.replicas.any_killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def terminate(self):
+        self.process.send_signal(signal.SIGTERM)
+        require(self.process.wait(PATIENCE) == 0, "a replica did not stop cleanly")
+
+    def leftovers(self):
+        return self.replicas.files() + self.site.leftovers(self.replicas.any_killed)
+
+
+class ServiceTrial(ReplicaTrial):
+    def __init__(self, world, store, work, dice):
+        super().__init__(world, store, dice)
+        self.name = work
         self.shared, self.statuses, self.errors, self.threads = [], [], [], []
 
     def push(self, client, rows, **command):
@@ -102,11 +127,10 @@ class ServiceTrial:
 
     def prepare(self):
         dice = self.dice
-        self.replicas.restore()
-        self.victim, self.survivor = dice.sample(self.replicas.servers, 2)
-        self.process, self.client = self.victim.process, self.victim
-        mode = dice.choice(["append", "overwrite", *{"upsert"} & self.site.traits])
-        keys = {"on": ["id"]} if mode == "upsert" else {}
+        self.choose_victim()
+        self.client, by_key = self.victim, ["upsert", "mirror"] * ("upsert" in self.site.traits)
+        mode = dice.choice(["append", "overwrite", *by_key])
+        keys = {"on": ["id"]} if mode in by_key else {}
         self.options, first = {"mode": mode} | keys, 200 if mode == "append" else 100
         before = make_rows(dice, range(200)) if dice.random() < 0.5 else None
         self.rows = make_rows(dice, range(first, first + dice.randrange(300, 600)))
@@ -152,14 +176,8 @@ class ServiceTrial:
     def wait(self, seconds=None):
         self.threads[0].join(seconds)
 
-    def kill(self):
-        self.replicas.any_killed = True
-        self.process.kill()
-        self.process.wait()
-
-    def terminate(self):
-        self.process.send_signal(signal.SIGTERM)
-        require(self.process.wait(PATIENCE) == 0, "a replica did not stop cleanly")
+    def wait_for_share(self, share):
+        self.wait(share * self.pace.seconds)
 
     def retry(self):
         self.statuses = []
@@ -174,9 +192,6 @@ class ServiceTrial:
                 self.survivor.action("abort", {"import": shared})
         with suppress(grpc.RpcError):
             return all(status(job) != "RUNNING" for job in self.survivor.jobs())
-
-    def leftovers(self):
-        return self.replicas.files() + self.site.leftovers(self.replicas.any_killed)
 
     def run(self, fault):
         with self.resources:

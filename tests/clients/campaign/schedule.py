@@ -1,20 +1,26 @@
-"""From a seed to a list of trials, and running one."""
+"""From a seed to a list of trials, and running them."""
 
 import itertools
 import os
 import random
 import subprocess
+import time
+import traceback
 from collections import Counter
 from dataclasses import dataclass
 
 from conftest import BINARY
 
 from .commands import WORK, CommandTrial
+from .cursors import CursorTrial
 from .faults import FAULTS
 from .memory import flood
+from .model import Violation
 from .replicas import REQUESTS, ServiceTrial
 from .sites import SITES
+from .traffic import TRAFFIC, TrafficTrial
 
+SEED = os.environ.get("WEIRGATE_TEST_SEED", "1")
 FLOOD = "stall under a flood"
 TRIALS_PER_FLOOD = 200
 
@@ -32,8 +38,14 @@ class Plan:
         dice = random.Random(f"{self.seed}/{self.number}")
         if self.fault == FLOOD:
             return flood(world, dice)
-        trial = (ServiceTrial if self.work in REQUESTS else CommandTrial)(world, self.store, self.work, dice)
-        return trial.run(FAULTS[self.fault][0])
+        return self.trial(world, dice).run(FAULTS[self.fault][0])
+
+    def trial(self, world, dice):
+        if self.work == TRAFFIC:
+            return TrafficTrial(world, self.store, dice)
+        if self.work in REQUESTS:
+            return ServiceTrial(world, self.store, self.work, dice)
+        return (CursorTrial if self.work.startswith("cursor") else CommandTrial)(world, self.store, self.work, dice)
 
 
 def has(*services):
@@ -69,3 +81,39 @@ def plans(seed):
         traits |= works[work].traits
         fault = least_used([name for name, (_, needs) in FAULTS.items() if needs <= traits], store)
         yield Plan(seed, number, store, work, fault)
+
+
+def traffic_plans(seed):
+    """Endless. Each store goes through its faults in rounds, of which the first begins with the gravest."""
+    dice, first = random.Random(seed), ["kill -9", "commit's reply lost", "store crashes"]
+
+    def faults(store):
+        traits = SITES[store].traits | {"finite", "clients"}
+        names = [name for name, (_, needs) in FAULTS.items() if needs <= traits]
+        yield from sorted(dice.sample(names, len(names)), key=lambda name: name not in first)
+        while True:
+            yield from dice.sample(names, len(names))
+
+    stores = os.environ.get("WEIRGATE_TEST_STORES", "postgres,sqlite,postgres,delta").split(",")
+    rounds = {store: faults(store) for store in stores}
+    for number, store in enumerate(itertools.cycle(stores), 1):
+        yield Plan(seed, number, store, TRAFFIC, next(rounds[store]))
+
+
+def run_campaign(world, plans, default_faults):
+    """Goes on after a failed trial, prints the figures, and then fails if any did."""
+    faults = int(os.environ.get("WEIRGATE_TEST_FAULTS", default_faults))
+    first = int(os.environ.get("WEIRGATE_TEST_FIRST_FAULT", "1"))
+    failures, started = [], time.monotonic()
+    for plan in itertools.islice(plans, first - 1, first - 1 + faults):
+        try:
+            world.tally.add(plan, plan.run(world))
+        except Exception as error:  # noqa: BLE001 - a store that can no longer be read is a finding too
+            replay = f"WEIRGATE_TEST_SEED={plan.seed} WEIRGATE_TEST_FIRST_FAULT={plan.number} WEIRGATE_TEST_FAULTS=1"
+            cause = error if isinstance(error, Violation) else traceback.format_exc()
+            failures.append(f"{plan.store}, {plan.work}, {plan.fault}: {cause}\n  {replay}")
+            print(failures[-1], flush=True)
+            world.forget(plan.store)
+
+    print(f"\n{world.tally}\nSeed {SEED}: {len(failures)} of {faults} failed, in {time.monotonic() - started:.0f} s")
+    assert not failures, "\n".join(failures)

@@ -57,7 +57,7 @@ class InFolder(Site):
 
 
 class SqliteSite(InFolder):
-    traits = Site.traits | {"kafka", "service"}
+    traits = Site.traits | {"kafka", "service", "constraints"}
 
     def connect(self):
         return Sqlite(self.folder / "store.db")
@@ -131,7 +131,8 @@ class DeltaInBucketSite(Site):
 
 
 class PostgresSite(Site):
-    needs, traits = ("POSTGRES_FOLDER",), Site.traits | {"wire", "crash", "kafka", "service", "connections"}
+    needs = ("POSTGRES_FOLDER",)
+    traits = Site.traits | {"wire", "crash", "kafka", "service", "connections", "constraints"}
 
     def open(self):
         server = self.world.postgres
@@ -164,7 +165,7 @@ class AdbcPostgresSite(PostgresSite):
 
 
 class MariaDbSite(Site):
-    needs, traits = ("MARIADB",), frozenset({"upsert", "several tables", "wire", "service"})
+    needs, traits = ("MARIADB",), frozenset({"upsert", "several tables", "wire", "service", "constraints"})
 
     def open(self):
         self.server = Odbc("mariadb", service("MARIADB"))

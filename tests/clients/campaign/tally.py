@@ -1,11 +1,13 @@
 """The figures of a campaign."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 
 class Tally:
     def __init__(self):
         self.tried, self.hit, self.work, self.outcomes, self.reads = (Counter() for _ in range(5))
+        # By store, what became of small pushes and named streams.
+        self.traffic = defaultdict(Counter)
 
     def add(self, plan, hit):
         for cell in [(fault, store) for fault in (plan.fault, "All") for store in (plan.store, "All")]:
@@ -24,5 +26,6 @@ class Tally:
             return ", ".join(f"{name} {count}" for name, count in counts.most_common())
 
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        notes = f"Hits by work: {listed(self.work)}", f"How they ended: {listed(self.outcomes)}"
-        return "\n".join([table, "", *notes, f"Concurrent reads: {listed(self.reads)}"])
+        notes = {"Hits by work": self.work, "How they ended": self.outcomes, "Concurrent reads": self.reads}
+        notes |= {f"Traffic in {store}": counts for store, counts in self.traffic.items()}
+        return "\n".join([table, "", *(f"{title}: {listed(counts)}" for title, counts in notes.items() if counts)])

@@ -1,11 +1,7 @@
 """The fault campaign, and proof that it notices a broken promise. See docs/testing.md."""
 
-import itertools
-import os
 import random
 import sys
-import time
-import traceback
 from pathlib import Path
 
 import pytest
@@ -15,29 +11,13 @@ from campaign.commands import CommandTrial
 from campaign.faults import nothing
 from campaign.memory import flood
 from campaign.model import Violation
-from campaign.schedule import plans
+from campaign.schedule import SEED, plans, run_campaign
 from campaign.world import World
-
-SEED = os.environ.get("WEIRGATE_TEST_SEED", "1")
-FAULTS = int(os.environ.get("WEIRGATE_TEST_FAULTS", "33"))
-FIRST = int(os.environ.get("WEIRGATE_TEST_FIRST_FAULT", "1"))
 
 
 def test_no_fault_loses_doubles_or_half_shows_a_row(tmp_path):
-    failures, started = [], time.monotonic()
     with World(tmp_path) as world:
-        for plan in itertools.islice(plans(SEED), FIRST - 1, FIRST - 1 + FAULTS):
-            try:
-                world.tally.add(plan, plan.run(world))
-            except Exception as error:  # noqa: BLE001 - a store that can no longer be read is a finding too
-                replay = f"WEIRGATE_TEST_SEED={SEED} WEIRGATE_TEST_FIRST_FAULT={plan.number} WEIRGATE_TEST_FAULTS=1"
-                cause = error if isinstance(error, Violation) else traceback.format_exc()
-                failures.append(f"{plan.store}, {plan.work}, {plan.fault}: {cause}\n  {replay}")
-                print(failures[-1], flush=True)
-                world.forget(plan.store)
-
-    print(f"\n{world.tally}\nSeed {SEED}: {len(failures)} of {FAULTS} failed, in {time.monotonic() - started:.0f} s")
-    assert not failures, "\n".join(failures)
+        run_campaign(world, plans(SEED), default_faults=33)
 
 
 def test_a_stalled_store_does_not_make_memory_grow(tmp_path):

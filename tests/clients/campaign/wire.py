@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 class Trap:
     """Springs at the request that matches the last of `marks`, once earlier ones have matched the others in turn.
 
-    `strike` says whether the connection lives on.
+    `strike` says whether the connection lives on. With `hang_up`, its client is cut off before the strike.
     """
 
-    def __init__(self, marks, strike, at_reply):
-        self.marks, self.strike, self.at_reply = list(marks), strike, at_reply
+    def __init__(self, marks, strike, at_reply, hang_up):
+        self.marks, self.strike, self.at_reply, self.hang_up = list(marks), strike, at_reply, hang_up
         self.sprung, self.lock = False, threading.Lock()
 
     def due(self, request):
@@ -48,8 +48,8 @@ class Wire(socketserver.ThreadingTCPServer):
         self.server_close()
 
     @contextmanager
-    def trap(self, marks, strike, at_reply=False):
-        self.armed = trap = Trap(marks, strike, at_reply)
+    def trap(self, marks, strike, at_reply=False, hang_up=False):
+        self.armed = trap = Trap(marks, strike, at_reply, hang_up)
         try:
             yield trap
         finally:
@@ -76,6 +76,8 @@ class Connection(socketserver.BaseRequestHandler):
     def request_passes(self, data):
         trap = self.server.trap_for(data)
         if trap and not trap.at_reply:
+            if trap.hang_up:
+                self.request.shutdown(socket.SHUT_RDWR)
             return trap.spring()
         self.awaiting_reply = trap or self.awaiting_reply
         return True
