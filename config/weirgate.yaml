@@ -1,6 +1,7 @@
 # An example for `weirgate serve --config config/weirgate.yaml`; add --check to only check it. See docs/operations.md.
 # Flags override these settings. Apart from `stores`, each value that is not commented out is the default.
 # A value may hold ${VARIABLE} or ${VARIABLE:-default}. Relative paths start at the working directory.
+# A running server takes up changes to tokens, certificates, grants and consumers. Other settings need a restart.
 # A time is a number of seconds, or has a unit: 500ms, 90s, 5m, 2h, 7d.
 
 # Callers name a store, and never see its address. A request that names none goes to `default`.
@@ -14,12 +15,22 @@ stores:
   #   migrations: migrations/warehouse
   # lake: delta:s3://lake/tables
 
-# Arrow Flight, Flight SQL, the control plane, gRPC health and reflection.
+# HTTP pushes, the status page, Arrow Flight, Flight SQL, the control plane, gRPC health and reflection.
 listen: 127.0.0.1:8815
 # /metrics, /healthz and /readyz, with no TLS or authentication.
 http: 127.0.0.1:9464
 # json or text.
 log_format: json
+# The gRPC address of an OpenTelemetry collector. No traces are sent if it is left out.
+# otlp_endpoint: http://collector:4317
+# How long stores keep the keys and receipts of HTTP pushes and named streams, unless those say otherwise; or `forever`.
+keep_keys: 7d
+
+# Kafka topics that every replica follows; see docs/kafka.md.
+# consumers:
+#   orders:
+#     source: kafka://broker1:9092/orders
+#     on_error: skip
 
 # ---- Access
 
@@ -31,7 +42,7 @@ log_format: json
 
 # With any token here, every call needs one. `stores` and `tables` default to all, and `allow` to [read, write].
 # `sources` has the folders, addresses and stores that a token may import from. Only a token that nothing narrows has
-# `allow_sources` in their place.
+# `allow_sources` in their place. `rate` is calls a second and `concurrency` open calls, both on each replica.
 # tokens:
 #   billing:
 #     secret: ${BILLING_TOKEN}
@@ -39,6 +50,11 @@ log_format: json
 #     tables: [invoices, "staging.*"]
 #     allow: [write]
 #     sources: [/srv/incoming/billing, s3://landing/invoices, "store:default"]
+#   sensors:
+#     secret_file: /run/secrets/sensors
+#     allow: [append]
+#     rate: 500
+#     concurrency: 64
 
 # With no tokens and no `client_ca`, `listen` must be loopback unless this is true.
 allow_unauthenticated: false
@@ -92,7 +108,7 @@ queue_timeout: 60s
 # threads: 4
 # The largest Flight message, and what it may inflate to.
 max_message_size: 256MiB
-# The most that one push, part or upload may send; no limit if left out.
+# The most that one push, part or upload may send. If left out, an HTTP body may have 4GiB, and the others have no limit.
 # max_stream_size: 100GiB
 # How long a client may be silent before its import rolls back.
 idle_timeout: 5m

@@ -139,21 +139,21 @@ fn job_as_json(job: &proto::Job) -> Value {
         .progress
         .map(|at| json!({ "rows": at.rows, "bytes": at.bytes, "total_bytes": at.total_bytes }));
     let from_ledger = json!({
-           "job": job.id,
-           "status": state_of(job.status()),
-           "kind": job.kind,
-           "store": job.store,
-           "targets": job.targets,
-           "caller": job.caller,
-           "replica": job.replica,
-           "attempts": job.attempts,
-           "retryable": job.retryable,
-           "created_at": time(job.create_time),
-           "updated_at": time(job.update_time),
-           "progress": progress,
-    "phase": Some(&job.phase).filter(|phase| !phase.is_empty()),
-    "waits_for": Some(&job.waits_for).filter(|what| !what.is_empty()),
-       });
+        "job": job.id,
+        "status": state_of(job.status()),
+        "kind": job.kind,
+        "store": job.store,
+        "targets": job.targets,
+        "caller": job.caller,
+        "replica": job.replica,
+        "attempts": job.attempts,
+        "retryable": job.retryable,
+        "created_at": time(job.create_time),
+        "updated_at": time(job.update_time),
+        "progress": progress,
+        "phase": Some(&job.phase).filter(|phase| !phase.is_empty()),
+        "waits_for": Some(&job.waits_for).filter(|what| !what.is_empty()),
+    });
     let mut object = serde_json::from_str(&job.report_json).unwrap_or_else(|_| short_report(job));
     for (name, value) in from_ledger.as_object().into_iter().flatten() {
         object[name] = value.clone();

@@ -321,6 +321,12 @@ impl Job {
                 None => loads.push(self.prepare(&job, (spec, rows)).await?),
             }
         }
+        if let Some(target) = loads.first().map(|load| &load.intent.target)
+            && let (None, Some(name)) = (&target.table, &target.name)
+            && self.progress.table.set(name.clone()).is_ok()
+        {
+            tracing::Span::current().record("table", name);
+        }
         loads.extend(letters);
         pipeline::import(job, loads, queries).await
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::SystemTime,
@@ -32,6 +32,8 @@ pub struct Progress {
     rows: AtomicU64,
     /// Each with its start. The last one goes on.
     phases: Mutex<Vec<(Phase, SystemTime)>>,
+    /// The first table, if it is named after its source.
+    pub(crate) table: OnceLock<String>,
 }
 
 /// What a job is busy with.

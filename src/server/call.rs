@@ -91,7 +91,8 @@ pub(super) fn replies<T>(
     caller: Caller,
 ) -> Replies<T> {
     let failure = move |cause: Error| {
-        let caller = &caller;
+        let name = caller.requester.name.as_deref();
+        Entrance::of_open_call(&caller).note_failure(name, cause.kind(), &cause);
         status_of(&cause, caller.requester.spelling)
     };
     stream.map_err(failure).boxed()

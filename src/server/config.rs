@@ -161,8 +161,8 @@ impl ServerSettings {
         self.memory.map_or(256 << 20, Size::bytes)
     }
 
-    /// The other half is for messages: those on their way, those being cut into chunks, and small
-    /// pushes.
+    /// The other half is for messages: those on their way, and those being cut into chunks. Small
+    /// pushes take up to an eighth more.
     pub(super) fn rows_memory(&self) -> usize {
         self.memory() / 2
     }

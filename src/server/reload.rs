@@ -59,6 +59,8 @@ impl ConfigWatch {
     pub async fn run(self, asked: Reloader, mut loaded: blake3::Hash) {
         let mut settings = self.first.clone();
         let mut last_seen = loaded;
+        // What was wrong may be a file that only the new settings name, so a failure is tried again.
+        let mut failure = None;
         loop {
             let is_asked = tokio::time::timeout(POLL_PERIOD, asked.0.notified())
                 .await
@@ -70,14 +72,17 @@ impl ConfigWatch {
             };
             // Files that still change may be half written, or a certificate may lack its new key.
             let has_settled = std::mem::replace(&mut last_seen, seen) == seen;
-            if !is_asked && (seen == loaded || !has_settled) {
+            let is_news = is_asked || seen != loaded;
+            if !(is_asked || (has_settled && (is_news || failure.is_some()))) {
                 continue;
             }
             loaded = seen;
             let watch = self.clone();
             match blocking::run(move || watch.check()).await {
-                Ok(reloaded) => settings = self.apply(reloaded),
+                Ok(reloaded) => (settings, failure) = (self.apply(reloaded), None),
+                Err(error) if !is_news && failure == Some(error.to_string()) => {}
                 Err(error) => {
+                    failure = Some(error.to_string());
                     metrics::gauge!("weirgate_config_ok").set(0);
                     tracing::error!(%error, "the configuration was not reloaded, and the old one stays");
                 }

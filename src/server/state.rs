@@ -21,7 +21,7 @@ use crate::{
     schema::TableName,
     service::{RefusalCause, Replica, RequestedImport},
     source::check_path,
-    spec::{GraphTables, ImportSpec, Mode, NAMED_STORE, Retention, Size, address},
+    spec::{GraphTables, ImportSpec, Mode, NAMED_STORE, OnDuplicate, Retention, Size, address},
 };
 
 /// A few bytes of a compressed body can fill a disk, so HTTP has a limit where Flight has none.
@@ -54,6 +54,14 @@ impl<'a> Entrance<'a> {
         Self {
             path,
             address: transport::peer(extensions),
+        }
+    }
+
+    /// For a stream of replies that has begun.
+    pub fn of_open_call(caller: &Caller) -> Self {
+        Self {
+            path: "an open stream",
+            address: caller.requester.address,
         }
     }
 
@@ -90,6 +98,7 @@ fn right_for(spec: &ImportSpec) -> Right {
     let does_more = spec.graph.is_some()
         || spec.on_changed.is_some()
         || spec.reset_cursor
+        || spec.on_duplicate == OnDuplicate::Last
         || (spec.query.is_some() && spec.sources.is_empty());
     if appends && !does_more {
         Right::Append

@@ -29,7 +29,9 @@ impl Replica {
         let JobRecord { store, origin, .. } = &leased.record;
         let labels = ImportLabels {
             store,
-            table: origin.targets.first().map_or("", String::as_str),
+            table: (origin.targets.first())
+                .or(job.progress().table.get())
+                .map_or("", String::as_str),
             caller: origin.caller.as_deref(),
         };
         self.meters.count_import(labels, outcome);
@@ -61,7 +63,7 @@ impl Replica {
         let labels = ImportLabels {
             store: &lane.store_name,
             table: &lane.table,
-            caller: origin.caller.as_deref(),
+            caller: origin.claimant.name(),
         };
         let key = member.commit.receipt.key.as_deref();
         let counts = count_import(outcome);
@@ -90,10 +92,10 @@ impl Replica {
             });
         }
         // A stream's commits never end, and the status page shows the stream itself.
-        if member.plan.advance.is_none() && self.backlog.has_room_for(lane.claimant.table) {
+        if member.plan.advance.is_none() && self.backlog.has_room_for(origin.claimant.table) {
             let origin_of_job = JobOrigin {
                 kind: Some(origin.kind),
-                caller: origin.caller.clone(),
+                caller: labels.caller.map(String::from),
                 targets: vec![lane.table.clone()],
                 trace: origin.trace.clone(),
                 spelling: member.plan.spelling,

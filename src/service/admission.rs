@@ -96,13 +96,14 @@ fn shares<'a>(tickets: impl IntoIterator<Item = &'a Ticket>, claimant: &Claimant
 }
 
 impl PlaceBook {
-    /// Whoever holds more places than are free gets no more.
+    /// Whoever holds more places than are free gets no more, and the last is for one who holds none.
     fn may_run(&self, claimant: &Claimant, held: &Shares) -> bool {
         let free = self.max_running - self.running.len();
+        let is_fair = |held: usize| held == 0 || held.max(2) <= free;
         free > 0
             && held.store < self.of_store
-            && held.table <= free
-            && (held.caller <= free || !claimant.has_rivals)
+            && is_fair(held.table)
+            && (is_fair(held.caller) || !claimant.has_rivals)
     }
 
     /// A full queue still takes a caller or a table that is not among those who filled it.

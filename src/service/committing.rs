@@ -53,8 +53,8 @@ impl Replica {
     }
 
     async fn serve_lane(self: Arc<Self>, lane: Arc<Lane>) {
-        while lane.goes_on() {
-            let place = self.group_places.join_past_limit(&lane.claimant);
+        while let Some(claimant) = lane.next_claimant() {
+            let place = self.group_places.join_past_limit(&claimant);
             place.take_turn(None).await.ok();
             let mut parts = vec![lane.next_group()];
             while let Some(group) = parts.pop() {

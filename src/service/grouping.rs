@@ -11,7 +11,7 @@ use super::{
     lane::{Lane, MemberEnd, PushOrigin},
     refusals::RefusalCause,
     replica::Replica,
-    request::{RequestedImport, Requester},
+    request::{Claimant, RequestedImport, Requester},
 };
 use crate::{
     error::{Error, Result},
@@ -78,6 +78,7 @@ impl Replica {
             return Ok(Grouped::Unfit);
         }
         let requester = push.requester;
+        let claimant = requester.claimant_of(push.import);
         let lane = self.lane(push.import)?;
         let is_named = !push.rows.inputs().is_empty();
         let Ok(recipe) = lane.recipe(push.import, push.source, is_named) else {
@@ -97,7 +98,7 @@ impl Replica {
         for _ in 0..MOST_PLANS {
             let member = match lane.preparer.by_known_plan(&import).await {
                 Some(member) => member,
-                None => match Box::pin(self.plan_member(&lane, &import)).await? {
+                None => match Box::pin(self.plan_member(&lane, &claimant, &import)).await? {
                     Ok(member) => member,
                     Err(turn) => return Ok(Grouped::Alone(turn)),
                 },
@@ -109,7 +110,7 @@ impl Replica {
                 job: push.job,
                 kind: push.kind,
                 trace: requester.trace.clone(),
-                caller: requester.name.clone(),
+                claimant: claimant.clone(),
             };
             match self.wait_in_lane(&lane, *member, origin).await? {
                 MemberEnd::Committed(report) => return Ok(Grouped::Committed(report)),
@@ -125,12 +126,13 @@ impl Replica {
     async fn plan_member(
         &self,
         lane: &Arc<Lane>,
+        claimant: &Claimant,
         import: &Arc<SmallImport>,
     ) -> Result<Result<Box<GroupMember>, Option<TurnToChange>>> {
         let plan = async {
             let mut turn = None;
             loop {
-                let place = self.group_places.join_past_limit(&lane.claimant);
+                let place = self.group_places.join_past_limit(claimant);
                 place.take_turn(None).await?;
                 let prepared = lane.preparer.by_new_plan(import).await?;
                 drop(place);
@@ -167,7 +169,7 @@ impl Replica {
             return ended.map_err(Error::internal);
         }
         match lane.withdraw(job) {
-            Some(origin) => Err(RefusalCause::QueueTimeout.busy(origin.caller.as_deref())),
+            Some(origin) => Err(RefusalCause::QueueTimeout.busy(origin.claimant.name())),
             None => end.await.map_err(Error::internal),
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     ledger::{JobKind, Trace},
     pipeline::{Preparer, Recipe},
-    spec::Report,
+    spec::{Report, Retention},
     store::{GroupMember, StoreHandle},
     waiting::WaitWatch,
 };
@@ -28,7 +28,7 @@ const KEPT_RECIPES: usize = 16;
 pub(super) struct PushOrigin {
     pub job: Uuid,
     pub kind: JobKind,
-    pub caller: Option<String>,
+    pub claimant: Claimant,
     pub trace: Option<Trace>,
 }
 
@@ -67,6 +67,8 @@ struct KeptRecipe {
     /// As they were sent, but for the key.
     options: Map<String, Value>,
     source: String,
+    /// The default differs between protocols.
+    keep_keys: Option<Retention>,
     recipe: Arc<Recipe>,
 }
 
@@ -75,7 +77,6 @@ pub(super) struct Lane {
     /// As its pushes name it.
     pub table: String,
     pub store: StoreHandle,
-    pub claimant: Claimant,
     pub preparer: Preparer,
     pub changing: Arc<tokio::sync::Mutex<()>>,
     pub watch: WaitWatch,
@@ -93,7 +94,6 @@ impl Lane {
             store_name: import.store().to_owned(),
             table: import.table().to_owned(),
             store,
-            claimant: Claimant::of_table(import.store(), import.table()),
             preparer,
             changing: Arc::default(),
             watch: WaitWatch::default(),
@@ -111,7 +111,9 @@ impl Lane {
     ) -> Result<Arc<Recipe>> {
         let mut recipes = self.recipes.lock().unwrap_or_else(PoisonError::into_inner);
         let is_same = |kept: &&KeptRecipe| {
-            kept.source == source && kept.options.iter().eq(but_for_key(&import.options))
+            kept.source == source
+                && kept.keep_keys == import.spec.keep_keys
+                && kept.options.iter().eq(but_for_key(&import.options))
         };
         if let Some(kept) = recipes.iter().find(is_same) {
             return Ok(kept.recipe.clone());
@@ -122,6 +124,7 @@ impl Lane {
         recipes.push_front(KeptRecipe {
             options: options.collect(),
             source: source.to_owned(),
+            keep_keys: import.spec.keep_keys,
             recipe: recipe.clone(),
         });
         recipes.truncate(KEPT_RECIPES);
@@ -162,12 +165,14 @@ impl Lane {
         queue.waiting.len() + queue.committing
     }
 
-    /// Whether any push waits. If none does, the lane is no longer served.
-    pub fn goes_on(&self) -> bool {
+    /// Whose place the next group takes: its first member's. If no push waits, the lane is no longer
+    /// served.
+    pub fn next_claimant(&self) -> Option<Claimant> {
         let mut queue = self.queue();
         queue.committing = 0;
         queue.is_served = !queue.waiting.is_empty();
-        queue.is_served
+        let (_, first) = queue.waiting.front()?;
+        Some(first.origin.claimant.clone())
     }
 
     /// The pushes that wait, without those whose clients have gone. One that has the key or the

@@ -65,15 +65,6 @@ fn hash(party: impl Hash) -> u64 {
 }
 
 impl Claimant {
-    /// For work that serves all callers of a table.
-    pub fn of_table(store: &str, table: &str) -> Self {
-        let claimant = Requester::default().claimant(store, table);
-        Self {
-            caller: !claimant.table,
-            ..claimant
-        }
-    }
-
     /// The name of the caller's token.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()

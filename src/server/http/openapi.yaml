@@ -50,8 +50,9 @@ paths:
       operationId: push
       summary: Store the body's rows
       description: >-
-        The answer 200 follows the durable commit. Any other means that nothing was stored, but for a 503 of the kind
-        COMMIT_UNKNOWN. After that one, and after no answer at all, send the request again with the same key.
+        The answer 200 follows the durable commit. After a 503 of the kind COMMIT_UNKNOWN, and after no answer at all,
+        send the request again with the same key. Any other answer means that no row was stored in the table, unless
+        transaction_rows or commit_each_table asked for several commits.
       parameters:
         - name: Idempotency-Key
           in: header
@@ -75,6 +76,7 @@ paths:
         "200":
           description: The rows are committed, now or by an earlier push with this key.
           content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
+          links: {job: {operationId: getJob, parameters: {id: "$response.body#/job"}}}
         "400": *usage
         "401": *unauthorized
         "403": *denied

@@ -24,6 +24,7 @@ use crate::{
         meters::ImportLabels,
         replica::{Replica, replica_stopping},
         request::{Claimant, RequestedImport, Requester},
+        traces::EndedImport,
     },
     spec::{ImportSpec, Report, Retention},
     store::Advance,
@@ -168,8 +169,18 @@ impl StreamTarget {
         };
         let span = tracing::info_span!("job", %id, store, table = labels.table, stream = self.name, caller = labels.caller);
         let rows = EntryRows::Given(PUSHED_STREAM.to_owned(), rows);
-        let outcome = job.run(vec![(spec, rows)]).instrument(span).await;
+        let outcome = job.clone().run(vec![(spec, rows)]).instrument(span).await;
         replica.meters.count_import(labels, outcome.as_ref());
+        if let Some(traces) = &replica.traces {
+            traces.record(EndedImport {
+                job: id,
+                labels,
+                key: None,
+                parent: self.requester.trace.as_ref(),
+                phases: job.progress().phases(),
+                outcome: outcome.as_ref(),
+            });
+        }
         if let Some(Retention::For(kept)) = self.import.spec.keep_keys {
             replica.expiring.note(store, labels.table, kept.0);
         }

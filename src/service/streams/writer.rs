@@ -20,7 +20,7 @@ use crate::{
         replica::{Replica, replica_stopping},
         request::{RequestedImport, Requester},
     },
-    spec::{ImportSpec, Mode},
+    spec::{ImportSpec, Mode, OnDuplicate, OnError},
 };
 
 /// A feed that comes in entries: batches, of which the last has a position. [`Feed::announce`]
@@ -236,10 +236,20 @@ impl LogWriter {
         }
     }
 
+    /// Within one import, a key that repeats could be skipped, where a later import would update it.
+    fn may_join_entries(&self) -> bool {
+        let spec = &self.target.import.spec;
+        let refuses_repeats =
+            spec.on_duplicate == OnDuplicate::Error && spec.on_error != OnError::Skip;
+        let has_key =
+            spec.mode == Some(Mode::Upsert) || !spec.on.is_empty() || spec.schema.is_some();
+        !has_key || refuses_repeats || spec.on_duplicate == OnDuplicate::Last
+    }
+
     /// If the entries fail together, they are tried one by one, so that the position stops just
     /// short of the one at fault.
     async fn commit_entries(&mut self, entries: &[LogEntry], held: &mut HeldPieces) -> Result<()> {
-        if entries.len() > 1 {
+        if entries.len() > 1 && self.may_join_entries() {
             match self.commit(entries, held).await {
                 Err(cause) if !cause.kind().is_retryable() => {}
                 outcome => return outcome,

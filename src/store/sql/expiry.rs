@@ -1,6 +1,6 @@
 //! Noting when keys and receipts expire, and removing them afterwards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 
