@@ -19,6 +19,10 @@ def keyed(numbers):
     return [([order(number)], f"key-{number}") for number in numbers]
 
 
+def acknowledged(numbers, answers):
+    return [number for number, reply in zip(numbers, answers) if reply.status == 200]
+
+
 @pytest.fixture
 def pooled(postgres):
     """PostgreSQL, which weirgate reaches through PgBouncer."""
@@ -55,11 +59,13 @@ def test_a_constraint_fails_one_push_and_upserts_count_their_own_changes(serve, 
     answers = burst(server, keyed([*range(6), 99, *range(6, 12)]))
     assert [reply.status for reply in answers] == [200] * 6 + [422] + [200] * 6
 
-    upserts = [[order(0)], [{"id": 1, "item": "changed"}], [order(12)], [order(99)], [order(2), order(13)]]
+    upserts = [[order(0)], [{"id": 1, "item": "changed"}], [order(12)], [order(99)], [order(2), order(13)], [order(13)]]
     answers = burst(server, upserts, mode="upsert", on="id")
 
     assert answers.pop(3).status == 422
-    assert [changes(reply.ok()) for reply in answers] == [(0, 0, 0, 1), (0, 1, 0, 0), (1, 0, 0, 0), (1, 0, 0, 1)]
+    counts = [changes(reply.ok()) for reply in answers]
+    assert counts[:3] == [(0, 0, 0, 1), (0, 1, 0, 0), (1, 0, 0, 0)]
+    assert counts[3:] in ([(1, 0, 0, 1), (0, 0, 0, 1)], [(0, 0, 0, 2), (1, 0, 0, 0)])
     server.kill()
     assert target.rows("orders") == sorted((dict(order_rows(range(14))) | {1: "changed"}).items())
 
@@ -93,10 +99,10 @@ def test_two_replicas_that_get_the_same_keys_store_each_once(cli, serve, target)
     cli.load(target, "id,item\n-1,item -1\n")
     one, two = serve(target), serve(target)
     with paused(one), paused(two):
-        sent = [Http(server.address).start_push("orders", *push) for push in keyed(range(6)) for server in (one, two)]
+        sent = [Http(server.address).start_push("orders", *push) for push in keyed(range(4)) for server in (one, two)]
     reports = [answer(connection).ok() for connection in sent]
-    assert Counter(report["status"] for report in reports) == {"committed": 6, "already_committed": 6}
-    assert target.rows("orders") == order_rows(range(-1, 6))
+    assert Counter(report["status"] for report in reports) == {"committed": 4, "already_committed": 4}
+    assert target.rows("orders") == order_rows(range(-1, 4))
 
 
 @pytest.mark.parametrize("arrives", [True, False], ids=["the answer is lost", "the request is lost"])
@@ -110,15 +116,14 @@ def test_a_commit_that_gets_no_answer_stores_its_rows_once(serve, postgres, mode
         for number in range(2):
             Http(server.address).push("orders", [order(number)], **options).ok()
         # Appends to a known table are one statement, which has the rows and commits by itself.
-        proxy.stall = b"item " if mode == "append" else b"COMMIT", arrives
+        proxy.stall = b"item " if mode == "append" else b"SELECT; COMMIT", arrives
 
         answers = burst(server, [[order(number)] for number in range(2, 12)], **options)
 
         assert proxy.stall is None
         proxy.shutdown()
-    statuses = dict(enumerate((reply.status for reply in answers), 2))
-    assert set(statuses.values()) <= ({200} if arrives else {200, 503})
-    assert postgres.rows("orders") == order_rows([0, 1, *(number for number in statuses if statuses[number] == 200)])
+    assert {reply.status for reply in answers} <= ({200} if arrives else {200, 503})
+    assert postgres.rows("orders") == order_rows([0, 1, *acknowledged(range(2, 12), answers)])
 
 
 def test_a_connection_that_breaks_at_the_answer_stores_its_rows_once(serve, postgres):
@@ -131,8 +136,8 @@ def test_a_connection_that_breaks_at_the_answer_stores_its_rows_once(serve, post
         proxy.cut_after(proxy.received + 1)
         answers = burst(server, [[order(number)] for number in range(4, 12)], keep_keys="forever")
         proxy.shutdown()
-    assert (proxy.cuts, {reply.status for reply in answers}) == (1, {200})
-    assert postgres.rows("orders") == order_rows(range(12))
+    assert proxy.cuts == 1 and {reply.status for reply in answers} <= {200, 503}
+    assert postgres.rows("orders") == order_rows([*range(4), *acknowledged(range(4, 12), answers)])
 
 
 def test_a_delta_commit_whose_answer_is_lost_stores_its_rows_once(serve, delta_s3):

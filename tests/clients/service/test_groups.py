@@ -6,7 +6,7 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 from support.pushing import Http, answer, burst, order, order_rows
-from support.serving import orders, status, wait_for
+from support.serving import orders, status, stubs, wait_for
 from support.stores import changes
 
 pytest_plugins = ["support.serving"]
@@ -54,6 +54,8 @@ def test_pushes_by_every_protocol_that_come_during_a_commit_share_the_next(serve
         assert status(job) == "COMMITTED"
         return job.id
 
+    # Compiling them could make a push so slow that it runs alone.
+    stubs()
     later = [pool.submit(push, number) for number in range(1, 10)]
     wait_for(lambda: b"10 small push" in http.get("/").body)
     assert (orders(postgres), [push.done() for push in later]) == ([], [False] * 9)

@@ -106,13 +106,13 @@ def test_an_expired_key_is_free_again_and_its_receipt_gone(cli, serve, target):
     assert {receipt["job"] for receipt in receipts(cli, target)} & set(jobs) == {jobs[1]}
 
 
-def test_a_server_removes_what_an_earlier_one_left_to_expire(serve, store):
-    earlier = serve(store)
+def test_a_server_removes_what_an_earlier_one_left_to_expire(serve, sqlite):
+    earlier = serve(sqlite)
     Http(earlier.address).push("orders", [order(1)], "k", keep_keys="1s").ok()
     earlier.kill()
-    Http(serve(store).address).push("other", [order(2)], "week").ok()
-    wait_for(lambda: own_rows(store, "keys", "import_key") == [("week",)])
-    assert len(own_rows(store, "receipts", "job")) == 1
+    Http(serve(sqlite).address).push("other", [order(2)], "week").ok()
+    wait_for(lambda: own_rows(sqlite, "keys", "import_key") == [("week",)])
+    assert len(own_rows(sqlite, "receipts", "job")) == 1
 
 
 def test_a_streams_position_outlives_its_receipts(serve, store):

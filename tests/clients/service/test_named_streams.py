@@ -1,10 +1,13 @@
 """Named streams: a producer with a log of its own, whose position commits with its rows."""
 
 import json
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pytest
+from conftest import Postgres
 from pyarrow import flight
+from support.proxy import Proxy
 from support.pushing import Http, NamedStream, order, order_rows, paused
 from support.serving import ORDERS, orders, refused, wait_for
 from support.stores import libraries, on
@@ -28,10 +31,8 @@ def position_of(server, name="gateway", **options):
 
 
 def assert_fenced(stream):
-    with pytest.raises(flight.FlightError, match="newer writer") as caught:
-        while True:
-            stream.read()
-    assert "abort" in str(caught.value).lower()
+    with refused("ABORTED", "newer writer"):
+        stream.read()
 
 
 @main_stores
@@ -273,3 +274,52 @@ def test_a_replica_that_stops_ends_its_streams_so_that_they_resume_elsewhere(ser
     with refused("UNAVAILABLE"):
         stream.read()
     assert (first.process.wait(60), position_of(serve(store))) == (0, 1)
+
+
+def test_a_null_in_a_later_batch_replaces_an_earlier_ones_value(server, store):
+    stream = NamedStream(server, "gateway", mode="upsert", on="id", on_duplicate="last")
+    with paused(server):
+        for position in range(1, 9):
+            stream.write(position, [{"id": 1, "item": None if position == 8 else "early"}])
+    stream.close()
+    assert orders(store) == [(1, None)]
+
+
+@main_stores
+def test_a_dropped_table_ends_its_stream_which_then_starts_from_zero(serve, target):
+    server = serve(target)
+    stream = NamedStream(server, "gateway")
+    stream.send(1, [order(1)])
+    with paused(server):
+        stream.write(2, [order(2)])
+        if target.kind == "delta":
+            target.system.delete_dir(target.location("orders"))
+        else:
+            target.sql("drop table orders")
+    with refused("ABORTED", "dropped"):
+        stream.read()
+    assert (written(server, [1, 2]).start, target.rows("orders")) == (0, order_rows([1, 2]))
+
+
+@main_stores
+def test_the_position_stays_when_the_table_is_overwritten(cli, serve, target):
+    stream = NamedStream(server := serve(target), "gateway")
+    stream.send(1, [order(1)])
+    cli.load(target, "id,item\n7,item 7\n", "--mode", "overwrite")
+    stream.send(2, [order(2)])
+    stream.close()
+    assert (position_of(server), target.rows("orders")) == (2, order_rows([2, 7]))
+
+
+def test_a_commit_whose_answer_is_lost_is_acknowledged_and_stored_once(serve, postgres):
+    address = urlsplit(postgres.url)
+    with Proxy(f"127.0.0.1:{address.port}") as proxy:
+        proxied = Postgres(f"postgres://postgres@{proxy.address}{address.path}?sslmode=disable")
+        stream = NamedStream(serve(proxied, env={"WEIRGATE_WAIT_LIMIT": "2s"}), "gateway")
+        stream.send(1, [order(1)])
+        proxy.stall = b"SELECT; COMMIT", True
+        for position in (2, 3):
+            stream.send(position, [order(position)])
+        stream.close()
+        proxy.shutdown()
+    assert (proxy.stall, stream.total("rows"), orders(postgres)) == (None, 3, order_rows([1, 2, 3]))
