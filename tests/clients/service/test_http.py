@@ -73,9 +73,17 @@ def test_every_content_type_can_make_its_table(http, sqlite):
         assert sqlite.rows(f"orders_{number}") == ROWS
 
 
-def test_one_json_object_is_one_row(http, sqlite):
-    http.push("orders", json.dumps(RECORDS[0], indent=2), content_type="application/json").ok()
-    assert orders(sqlite) == ROWS[:1]
+def test_one_json_object_is_one_row_even_with_a_list_in_it(http, sqlite):
+    order = RECORDS[0] | {"lines": [{"sku": "tea"}, {"sku": "milk"}]}
+
+    http.push("orders", json.dumps(order, indent=2), content_type="application/json").ok()
+    http.push("lines", json.dumps(order), content_type="application/json", records="lines").ok()
+
+    assert (orders(sqlite), sqlite.rows("lines")) == (ROWS[:1], [("milk",), ("tea",)])
+
+
+def test_a_compressed_body_that_does_not_say_so_is_told_the_header(http):
+    assert "Content-Encoding" in http.push("orders", gzip.compress(LINES)).problem(400)["detail"]
 
 
 def test_a_compressed_body_may_have_several_members(http, sqlite):
