@@ -1,5 +1,6 @@
 """Named streams: a producer with a log of its own, whose position commits with its rows."""
 
+import itertools
 import json
 from urllib.parse import urlsplit
 
@@ -178,6 +179,29 @@ def test_an_older_writer_on_another_replica_stores_nothing_more(serve, target):
     newer.send(2, [order(2)])
     newer.close()
     assert target.rows("orders") == order_rows([1, 2])
+
+
+@main_stores
+@pytest.mark.parametrize("place", ["same replica", "other replica"])
+def test_a_newer_writer_ends_an_older_one_that_never_pauses(serve, target, pool, place):
+    first = serve(target)
+    second = first if place == "same replica" else serve(target)
+    older = NamedStream(first, "gateway")
+    older.send(1, [order(1)])
+
+    def flood():
+        with refused("ABORTED", "newer writer"):
+            for position in itertools.count(2):
+                older.write(position, [order(position)])
+                # Two batches stay ahead of the commits, so that the next commit always has one.
+                older.stored(position - 2)
+
+    flooding = pool.submit(flood)
+    wait_for(lambda: older.replies[-1]["position"] > 3)
+    start = position_of(second)
+    flooding.result(60)
+    assert start >= older.replies[-1]["position"]
+    assert target.rows("orders") == order_rows(range(1, start + 1))
 
 
 def test_a_newer_writer_takes_over_from_a_replica_that_froze_in_a_commit(serve, postgres, gate):
