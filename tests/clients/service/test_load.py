@@ -27,6 +27,8 @@ from support.serving import (
 pytest_plugins = ["support.serving"]
 
 CSV = {"orders.csv": b"id,item\n1,nail\n"}
+# Too large to share a commit, so it needs a place among the running imports.
+LARGE = pa.table({"id": [1, 2, 3], "item": ["x" * 100_000] * 3})
 SESSIONS = "from pg_stat_activity where datname = current_database() and backend_type = 'client backend'"
 
 
@@ -37,13 +39,13 @@ def locks(store):
 
 def test_work_past_the_cap_waits_and_past_the_queue_is_told_when_to_retry(serve, postgres, gate, pool, inbox):
     server = serve(postgres, max_imports=1, max_waiting=2, allow_sources=[inbox])
-    pushes = [pool.submit(server.push, ["orders"])]
+    pushes = [pool.submit(server.push, ["orders"], LARGE)]
     wait_for(gate.held)
-    pushes += [pool.submit(server.push, ["orders"]) for _ in range(2)]
+    pushes += [pool.submit(server.push, ["orders"], LARGE) for _ in range(2)]
     wait_for(lambda: server.metric("weirgate_queue_depth") == 2)
 
     with refused("RESOURCE_EXHAUSTED"):
-        server.push(["orders"])
+        server.push(["orders"], LARGE)
     for call in (lambda: server.upload(CSV), lambda: server.start(inbox / "orders.csv")):
         with refused("RESOURCE_EXHAUSTED") as caught:
             call()
@@ -86,10 +88,10 @@ def test_a_store_that_is_down_fails_only_its_own_imports(serve, sqlite):
 
 def test_a_store_that_hangs_cannot_take_every_place(serve, sqlite, postgres, gate, pool):
     server = serve(sqlite, stores={"slow": postgres.url}, max_imports=4)
-    pushes = [pool.submit(server.push, ["slow", "orders"]) for _ in range(6)]
+    pushes = [pool.submit(server.push, ["slow", "orders"], LARGE) for _ in range(6)]
     wait_for(lambda: len(gate.held()) + server.metric("weirgate_queue_depth") == 6)
 
-    assert server.push(["orders"])["status"] == "committed"
+    assert [server.push(["orders"], rows)["status"] for rows in (ORDERS, LARGE)] == ["committed"] * 2
 
     gate.open()
     assert [push.result()["status"] for push in pushes] == ["committed"] * 6
