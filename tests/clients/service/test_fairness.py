@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psycopg
-import pyarrow as pa
 import pytest
 from support.callers import CSV, secret
 from support.pushing import NamedStream, answer, json_lines
-from support.serving import ORDERS, REFUSED, finish, status, wait_for
+from support.serving import LARGE, ORDERS, REFUSED, finish, status, wait_for
 from support.teams import ROW, http, refusals, start_body, tokens
 
 pytest_plugins = ["support.serving"]
@@ -18,9 +17,7 @@ pytest_plugins = ["support.serving"]
 IDLE = 2000
 # Fewer than one connection may have.
 STREAMS_OF_A_CLIENT = 200
-# Too large to share a commit.
-LARGE_ROWS = [{"id": number, "item": "x" * 30_000} for number in range(10)]
-LARGE = pa.Table.from_pylist(LARGE_ROWS)
+LARGE_RECORDS = LARGE.to_pylist()
 TEAMS = tokens("greedy", "modest")
 
 
@@ -32,7 +29,7 @@ def push_in_every_way(server, name, table):
     """Gives how many rows that stores."""
     client = server.caller(name and secret(name))
     http(server, name).push(table, ROW).ok()
-    http(server, name).push(table, LARGE_ROWS).ok()
+    http(server, name).push(table, LARGE_RECORDS).ok()
     client.push([table])
     client.push([table], LARGE)
     client.upload({"rows.csv": CSV}, table=table)
@@ -130,7 +127,7 @@ def test_a_large_push_that_falls_silent_gives_its_place_up(serve, postgres, idle
     server.caller(secret("modest")).push(["orders"])
     if protocol == "http":
         for _ in range(20):
-            idle.enter_context(closing(start_body(http(server, "greedy"), "orders", json_lines(LARGE_ROWS))))
+            idle.enter_context(closing(start_body(http(server, "greedy"), "orders", json_lines(LARGE_RECORDS))))
     else:
         commands = [{"table": "orders"} | ({"stream": str(n)} if protocol == "named" else {}) for n in range(20)]
         for writer, _ in open_streams(server, idle, commands):
@@ -154,7 +151,7 @@ def lock_waits(store):
     return store.sql(f"select count(*) from pg_stat_activity where {waiting}")[0][0]
 
 
-@pytest.mark.parametrize("rows", [ROW, LARGE_ROWS], ids=["small", "large"])
+@pytest.mark.parametrize("rows", [ROW, LARGE_RECORDS], ids=["small", "large"])
 @pytest.mark.parametrize("memory", ["256MiB", "32MiB"])
 def test_pushes_that_wait_for_a_locked_table_stall_no_other_table(serve, postgres, rows, memory):
     server = serve(postgres, memory=memory)
@@ -163,7 +160,7 @@ def test_pushes_that_wait_for_a_locked_table_stall_no_other_table(serve, postgre
     with locked(postgres, "orders"), ThreadPoolExecutor(40) as pool:
         waiting = list(pool.map(lambda _: http(server).start_push("orders", rows), range(40)))
         wait_for(lambda: lock_waits(postgres))
-        if rows is LARGE_ROWS:
+        if rows is LARGE_RECORDS:
             wait_for(lambda: server.metric("weirgate_running_imports") + server.metric("weirgate_queue_depth") == 40)
         assert push_in_every_way(server, None, "other") == count(postgres, "other")
 
@@ -171,7 +168,7 @@ def test_pushes_that_wait_for_a_locked_table_stall_no_other_table(serve, postgre
     assert count(postgres, "orders") == 1 + 40 * len(rows)
 
 
-@pytest.mark.parametrize("rows", [ROW, LARGE_ROWS], ids=["small", "large"])
+@pytest.mark.parametrize("rows", [ROW, LARGE_RECORDS], ids=["small", "large"])
 def test_a_caller_whose_tables_are_all_locked_stalls_no_other_caller(serve, postgres, rows):
     server = serve(postgres, tokens=TEAMS)
     tables = [f"locked_{number}" for number in range(20)]

@@ -12,6 +12,7 @@ from pyarrow import flight
 from support.proxy import Proxy
 from support.serving import (
     BULK,
+    LARGE,
     ORDER_ROWS,
     ORDERS,
     Client,
@@ -27,8 +28,6 @@ from support.serving import (
 pytest_plugins = ["support.serving"]
 
 CSV = {"orders.csv": b"id,item\n1,nail\n"}
-# Too large to share a commit, so it needs a place among the running imports.
-LARGE = pa.table({"id": [1, 2, 3], "item": ["x" * 100_000] * 3})
 SESSIONS = "from pg_stat_activity where datname = current_database() and backend_type = 'client backend'"
 
 
@@ -46,7 +45,11 @@ def test_work_past_the_cap_waits_and_past_the_queue_is_told_when_to_retry(serve,
 
     with refused("RESOURCE_EXHAUSTED"):
         server.push(["orders"], LARGE)
-    for call in (lambda: server.upload(CSV), lambda: server.start(inbox / "orders.csv")):
+    large = {"orders.csv": b"id,item\n1," + b"x" * 300_000}
+    for call in (
+        lambda: server.upload(large, table="orders"),
+        lambda: server.start(inbox / "orders.csv", table="orders"),
+    ):
         with refused("RESOURCE_EXHAUSTED") as caught:
             call()
         assert detail(caught.value, "RetryInfo").retry_delay.ToMilliseconds() > 0

@@ -8,7 +8,7 @@ import grpc
 import pyarrow as pa
 import pytest
 from support.objects import KEY, SECRET, everything_in
-from support.serving import ORDER_ROWS, ORDERS, REFUSED, orders, status, wait_for
+from support.serving import LARGE, LARGE_ROWS, ORDER_ROWS, REFUSED, orders, status, wait_for
 
 pytest_plugins = ["support.serving"]
 
@@ -157,7 +157,7 @@ def test_a_job_with_a_secret_in_its_address_is_lost_and_the_secret_is_kept_nowhe
 
 def test_a_push_whose_replica_is_killed_is_lost_and_may_be_sent_again(cluster, postgres, gate, pool):
     first, second = cluster.start(2)
-    pushing = pool.submit(first.push, {"table": "orders", "key": "k"})
+    pushing = pool.submit(first.push, {"table": "orders", "key": "k"}, LARGE)
     wait_for(gate.held)
     (job,) = second.jobs()
 
@@ -166,7 +166,20 @@ def test_a_push_whose_replica_is_killed_is_lost_and_may_be_sent_again(cluster, p
 
     assert isinstance(pushing.exception(), REFUSED)
     assert status(second.ended(job.id)) == "LOST"
-    assert second.push({"table": "orders", "key": "k"})["status"] == "committed"
+    assert second.push({"table": "orders", "key": "k"}, LARGE)["status"] == "committed"
+    assert orders(postgres) == LARGE_ROWS
+
+
+def test_a_small_push_whose_replica_is_killed_is_stored_once_when_it_is_sent_again(cluster, postgres, gate, pool):
+    first, second = cluster.start(2)
+    pushing = pool.submit(first.push, {"table": "orders", "key": "k"})
+    wait_for(gate.held)
+
+    first.kill()
+    gate.open()
+
+    assert isinstance(pushing.exception(), REFUSED)
+    assert second.push({"table": "orders", "key": "k"})["status"] in ("committed", "already_committed")
     assert orders(postgres) == ORDER_ROWS
 
 
@@ -176,14 +189,14 @@ def test_a_push_that_committed_as_its_replica_died_is_found_by_its_receipt(clust
         create constraint trigger gate after insert on orders initially deferred for each row execute function gate()
     """)
     first, second = cluster.start(2)
-    pool.submit(first.push, ["orders"], ORDERS)
+    pool.submit(first.push, ["orders"], LARGE)
     wait_for(gate.held)
     (job,) = second.jobs()
 
     first.kill()
     gate.open()
 
-    assert (status(second.ended(job.id)), orders(postgres)) == ("COMMITTED", ORDER_ROWS)
+    assert (status(second.ended(job.id)), orders(postgres)) == ("COMMITTED", LARGE_ROWS)
 
 
 def test_sigterm_hands_a_job_over_without_waiting_for_its_lease(cluster, postgres, gate, inbox):

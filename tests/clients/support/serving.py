@@ -32,6 +32,9 @@ from support.objects import Bucket, Files, Site
 
 ORDERS = pa.table({"id": [1, 2, 3], "item": ["nail", "", None]})
 ORDER_ROWS = [(1, "nail"), (2, ""), (3, None)]
+# Too large to share a commit, so its push is a job, and needs a place among the running imports.
+LARGE = pa.table({"id": [1, 2, 3], "item": ["x" * 100_000] * 3})
+LARGE_ROWS = [tuple(row.values()) for row in LARGE.to_pylist()]
 # More than gRPC's window: once it is written, the server is reading the stream.
 BULK = pa.table({"id": range(12), "item": ["x" * 2**20] * 12})
 REFUSED = (flight.FlightError, pa.ArrowException)
