@@ -22,6 +22,7 @@ REPLACING = [
     {"mode": "overwrite", "recreate": True, "allow_empty": True},
     {"mode": "upsert", "on": ["id"]},
     {"mode": "mirror", "on": ["id"]},
+    {"on": ["id"], "on_duplicate": "last"},
     {"mode": "history", "on": ["id"]},
     {"once": True, "on_changed": "replace", "source_column": "file"},
 ]

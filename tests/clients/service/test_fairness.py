@@ -34,7 +34,7 @@ def push_in_every_way(server, name, table):
     client.push([table], LARGE)
     client.upload({"rows.csv": CSV}, table=table)
     stream = NamedStream(client, "bystander", table)
-    stream.send(1, ROW)
+    stream.send(stream.start + 1, ROW)
     stream.close()
     return 3 + 2 * len(LARGE) + len(ORDERS)
 
@@ -83,10 +83,11 @@ def test_idle_flight_streams_stall_nobody_and_can_still_commit(serve, postgres, 
     streams = open_streams(server, idle, [["orders"]] * IDLE)
     for writer, _ in streams[::2]:
         writer.write_table(ORDERS)
-    wait_until_receiving(server, IDLE)
-    assert server.metric("weirgate_running_imports") == 0
 
     stored = push_in_every_way(server, "modest", "orders")
+    wait_until_receiving(server, IDLE)
+    assert server.metric("weirgate_running_imports") == 0
+    stored += push_in_every_way(server, "modest", "orders")
 
     assert finish(*streams[0])["status"] == "committed"
     assert (count(postgres, "orders"), refusals(server)) == (stored + len(ORDERS), {})
@@ -95,10 +96,11 @@ def test_idle_flight_streams_stall_nobody_and_can_still_commit(serve, postgres, 
 def test_idle_named_streams_stall_nobody_and_can_still_commit(serve, postgres, idle):
     server = serve(postgres, tokens=TEAMS)
     streams = open_streams(server, idle, [{"table": "orders", "stream": f"idle-{number}"} for number in range(IDLE)])
-    wait_for(lambda: server.metric("weirgate_open_streams") == IDLE, pause=0.1)
-    assert server.metric("weirgate_running_imports") == 0
 
     stored = push_in_every_way(server, "modest", "orders")
+    wait_for(lambda: server.metric("weirgate_open_streams") == IDLE, pause=0.1)
+    assert server.metric("weirgate_running_imports") == 0
+    stored += push_in_every_way(server, "modest", "orders")
 
     writer, replies = streams[0]
     writer.write_with_metadata(ORDERS.to_batches()[0], b'{"position": 1}')
@@ -111,10 +113,11 @@ def test_idle_http_bodies_stall_nobody_and_can_still_commit(serve, postgres, idl
     line, greedy = json_lines(ROW), http(server, "greedy")
     bodies = [idle.enter_context(closing(start_body(greedy, "orders", line, 2 * len(line)))) for _ in range(IDLE)]
     idle.callback(server.kill)
-    wait_until_receiving(server, IDLE)
-    assert server.metric("weirgate_running_imports") == 0
 
     stored = push_in_every_way(server, "modest", "orders")
+    wait_until_receiving(server, IDLE)
+    assert server.metric("weirgate_running_imports") == 0
+    stored += push_in_every_way(server, "modest", "orders")
 
     bodies[0].send(line)
     answer(bodies[0]).ok()
