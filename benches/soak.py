@@ -11,16 +11,17 @@ than those that were acknowledged.
 import argparse
 import itertools
 import multiprocessing
+import signal
 import statistics
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from multiprocessing.synchronize import Event
 from pathlib import Path
 
-import pyarrow as pa
 from measure import print_header, print_row
 from producers import (
     DEVICES,
@@ -35,6 +36,7 @@ from producers import (
 )
 from service import MIB, Server, database, serving
 
+PROCESSES = multiprocessing.get_context("spawn")
 PERIODS = 10
 # The first period fills caches and pools.
 EARLY, LATE = slice(1, 4), slice(-3, None)
@@ -97,32 +99,35 @@ def yes(verdict: bool) -> str:
     return "yes" if verdict else "NO"
 
 
+def hold_streams(target: Target, count: int, are_named: bool, opened: Event) -> None:
+    """Opens streams that send their schema and then nothing, and waits to be killed."""
+    clients = [target.connect() for _ in range(0, count, STREAMS_A_CONNECTION)]
+    streams = [
+        target.do_put(clients[number // STREAMS_A_CONNECTION], **{"stream": f"idle {number}"} if are_named else {})
+        for number in range(count)
+    ]
+    for _, replies in streams * are_named:
+        replies.read()
+    opened.set()
+    signal.pause()
+
+
 @contextmanager
-def idle_streams(target: Target, count: int, are_named: bool) -> Iterator[list[str]]:
-    """Streams that send their schema and then nothing. Gives a list that ends up with the errors of those turned away."""
-    errors: list[str] = []
-    with ExitStack() as stack:
-        clients = [stack.enter_context(target.connect()) for _ in range(0, count, STREAMS_A_CONNECTION)]
-        streams = [
-            target.do_put(clients[number // STREAMS_A_CONNECTION], **{"stream": f"idle {number}"} if are_named else {})
-            for number in range(count)
-        ]
-        for _, replies in streams * are_named:
-            replies.read()
+def idle_streams(target: Target, count: int, are_named: bool) -> Iterator[None]:
+    """In a process of their own, since pyarrow cannot cancel a stream."""
+    opened = PROCESSES.Event()
+    holder = PROCESSES.Process(target=hold_streams, args=(target, count, are_named, opened))
+    holder.start()
+    try:
+        while not opened.wait(1):
+            if not holder.is_alive():
+                sys.exit("the idle streams could not be opened")
         # A silent push becomes a job after half a second, and it is their waiting that is measured.
         time.sleep(2)
-        try:
-            yield errors
-        finally:
-            for writer, _ in streams:
-                with suppress(pa.ArrowException):
-                    writer.done_writing()
-            for writer, _ in streams:
-                try:
-                    writer.close()
-                except pa.ArrowException as error:
-                    if "ended without a commit" not in str(error):
-                        errors.append(str(error))
+        yield
+    finally:
+        holder.kill()
+        holder.join()
 
 
 def flood(target: Target, seconds: float) -> tuple[int, float]:
@@ -150,22 +155,19 @@ def fairness(options: argparse.Namespace, url: str, server: Server) -> bool:
     print("One HTTP client, beside another caller\n")
     print_header("The other has", "Pushes a second", "p50", "p99", "Slowest", "Resent", "Resident memory", "Served")
     # The flood has a process of its own, so that it does not delay the client that is timed.
-    with HttpProducer(own, "quiet", 1) as caller, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with HttpProducer(own, "quiet", 1) as caller, ProcessPoolExecutor(1, PROCESSES) as pool:
         pool.submit(secret, "").result()
         caller.run(1)
         show("Nothing", *measure())
-        for are_named, kind in (True, "idle named streams"), (False, "silent pushes"):
-            with idle_streams(shared, options.streams, are_named) as errors:
-                measured = measure()
-            show(f"{options.streams - len(errors):,} {kind}", *measured)
-            if errors:
-                print(f"{len(errors):,} more were turned away: {errors[0]}", file=sys.stderr)
         for target, place in (other, "another table"), (shared, "the same table"):
             flooding = pool.submit(flood, target, options.seconds + 2)
             time.sleep(1)
             measured = measure()
             acknowledged[target.table]["flood"], rate = flooding.result()
             show(f"{FLOOD_CLIENTS} clients that push {rate:,.0f} a second into {place}", *measured)
+        for are_named, kind in (True, "idle named streams"), (False, "silent pushes"):
+            with idle_streams(shared, options.streams, are_named):
+                show(f"{options.streams:,} {kind}", *measure())
     acknowledged[own.table]["quiet"] = caller.count
     for table, counts in acknowledged.items():
         expect_pushes(url, table, counts)
