@@ -146,6 +146,8 @@ def fairness(options: argparse.Namespace, url: str, server: Server) -> bool:
         create_table(url, table)
 
     def measure() -> tuple[Period, int]:
+        # One push that is not timed, since the server may have closed the idle connection.
+        caller.run(0)
         return caller.run(options.seconds), server.resident_bytes()
 
     def show(beside: str, period: Period, memory: int) -> None:
