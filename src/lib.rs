@@ -73,10 +73,10 @@ pub use runner::{PipelineReport, PipelineRun, StoreReport};
 pub use schema::{Change, Column, Dimensions, Geometry, LogicalType, Reference, TableName};
 pub use spec::{
     Assignment, ColumnFindings, ColumnReport, ColumnSchema, CommitOn, ConsumeSpec, DecimalMark,
-    Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec, Mapping,
-    MappingSource, Materialize, Mode, NameStyle, Nested, OnChanged, OnDuplicate, OnError,
-    PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship, Report, Retention,
-    Schema, SchemaChanges, SchemaSource, Size, SourceRecord, Start, Status, TablePreview,
-    TableReport, TableSchema, Witness,
+    Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec, MaintainedTable,
+    Maintenance, Mapping, MappingSource, Materialize, Mode, NameStyle, Nested, OnChanged,
+    OnDuplicate, OnError, PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship,
+    Report, Retention, Schema, SchemaChanges, SchemaSource, Size, SourceRecord, Start, Status,
+    TablePreview, TableReport, TableSchema, Witness,
 };
 pub use store::migrations::MigrationStatus;

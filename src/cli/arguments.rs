@@ -129,6 +129,11 @@ pub(super) enum Command {
         #[arg(long)]
         status: bool,
     },
+    /// Compact small files, and remove unused files, leftover staging tables and expired keys
+    Maintain {
+        /// The tables; by default all
+        tables: Vec<String>,
+    },
     /// List the store's tables, or describe one
     Tables {
         /// The table to describe

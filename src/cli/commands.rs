@@ -52,6 +52,7 @@ pub(super) async fn run(cli: Cli, printer: &mut Printer) -> Result<ExitCode> {
             migrations,
             status: false,
         } => invocation.migrate(&migrations).await?,
+        Command::Maintain { tables } => invocation.maintain(&tables).await?,
         Command::Tables { table } => invocation.tables(table.as_deref()).await?,
         Command::Export { spec, machine } => invocation.export(spec, &machine).await?,
         Command::Jobs {
@@ -230,6 +231,13 @@ impl Invocation<'_> {
         let applied = interruptible(engine.migrate(folder)).await?;
         let all = engine.migration_status(folder).await?;
         self.printer.applied_migrations(&all, &applied);
+        Ok(())
+    }
+
+    async fn maintain(&self, tables: &[String]) -> Result<()> {
+        let engine = self.engine(&Machine::default())?;
+        let done = interruptible(engine.maintain(tables)).await?;
+        self.printer.maintenance(&done, engine.store_name());
         Ok(())
     }
 

@@ -3,9 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::{
+    array::{Array, ArrayRef, AsArray, StringArray},
+    datatypes::DataType,
+};
 
-use super::{Reading, cells, pg_array};
+use super::{Reading, cells, from_json, pg_array, scalar::fits_single};
 use crate::{
     error::Result,
     infer::Evidence,
@@ -58,6 +61,9 @@ pub(crate) enum Fit {
     NumericAffinity,
     /// A PostgreSQL array, given as its literal or as a JSON list.
     Array(LogicalType, Box<Fit>),
+    /// JSON that this struct, list or map holds whole.
+    #[cfg_attr(not(feature = "delta"), allow(dead_code))]
+    Nested(DataType),
 }
 
 /// What a store holds in no column.
@@ -92,6 +98,10 @@ pub(crate) fn check(
             &mut fitted.misfits,
         )?;
     }
+    if let Fit::Nested(data_type) = fit {
+        let parsed = from_json::parse(array.as_string(), data_type)?;
+        fitted.misfits = parsed.misfits;
+    }
     let view = ColumnView::new(array, ty);
     let mut refuse = |reason: &str, fits: &dyn Fn(usize) -> bool| {
         for row in (0..array.len()).filter(|row| !view.is_null(*row) && !fits(*row)) {
@@ -101,7 +111,10 @@ pub(crate) fn check(
                 .push(Misfit::new(row, value.as_bytes(), reason));
         }
     };
-    if !matches!(fit, Fit::Any | Fit::Unchecked | Fit::Array(..)) {
+    if !matches!(
+        fit,
+        Fit::Any | Fit::Unchecked | Fit::Array(..) | Fit::Nested(_)
+    ) {
         let reason = format!("does not fit {native}, and is never rounded or cut");
         refuse(&reason, &|row| fit.holds(&view, row));
     }
@@ -181,12 +194,6 @@ impl Fit {
             _ => true,
         }
     }
-}
-
-/// Whether a 32-bit float has the same value, or is written with the same digits.
-fn fits_single(double: f64) -> bool {
-    let single = double as f32;
-    double.is_nan() || f64::from(single) == double || single.to_string().parse() == Ok(double)
 }
 
 /// Whether no fraction of a second in a written time or interval needs more than `most` digits.

@@ -7,6 +7,7 @@ pub(crate) mod distant;
 #[cfg(feature = "sql")]
 mod expression;
 pub(crate) mod fit;
+pub(crate) mod from_json;
 mod nested;
 mod normalize;
 pub(crate) mod pg_array;
@@ -18,4 +19,4 @@ pub(crate) mod typed;
 mod unfit;
 
 pub(crate) use reading::{Converted, Reading};
-pub(crate) use text_rows::{TextRows, as_logical};
+pub(crate) use text_rows::{TextRows, as_logical, unreadable_value};

@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     infer::Evidence,
     phrase::{Phrase, option, phrase},
-    schema::LogicalType,
+    schema::{LogicalType, NestedType},
     text::{
         cells::{CellKind, Misfit, TypedColumn, cells_of_strings},
         json,
@@ -50,6 +50,7 @@ pub(crate) fn normalize(field: &Field, array: &ArrayRef, max_depth: usize) -> Re
             let normalize_child =
                 |field: &Field, child: &ArrayRef| normalize(field, child, max_depth);
             column.array = Arc::new(nested::to_json(array, &normalize_child)?);
+            column.nested = NestedType::of_field(field).map(Arc::new);
         }
         _ => column.array = cast(array, &ty.arrow_type())?,
     }

@@ -301,3 +301,9 @@ pub(super) fn variable(
     }
     Ok(())
 }
+
+/// Whether a 32-bit float has the same value, or is written with the same digits.
+pub(super) fn fits_single(double: f64) -> bool {
+    let single = double as f32;
+    double.is_nan() || f64::from(single) == double || single.to_string().parse() == Ok(double)
+}

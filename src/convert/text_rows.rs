@@ -10,7 +10,7 @@ use arrow::{
 
 use super::{Reading, cells, normalize::normalize};
 use crate::{
-    error::{Result, excerpt, fail},
+    error::{Error, Result, error, excerpt, fail},
     infer::Evidence,
     phrase::{Phrase, option, phrase},
     schema::{LogicalType, names::distinct},
@@ -121,17 +121,21 @@ impl TextRows {
         let array = converted?.array;
         let is_lost = |cell: &&Cell| array.is_null(cell.row()) || !is_plain(bytes(cell), ty);
         if let Some(lost) = cells.iter().find(is_lost) {
-            let value = excerpt(bytes(lost), 80);
-            fail!(
-                BadRow,
-                [
-                    "the stored value {value:?} in column {name:?} is not {ty}; ",
-                    read_it_as("text")
-                ]
-            );
+            return Err(unreadable_value(&excerpt(bytes(lost), 80), name, ty));
         }
         Ok(array)
     }
+}
+
+/// For a stored value that its column's logical type cannot hold.
+pub(crate) fn unreadable_value(value: &str, name: &str, ty: LogicalType) -> Error {
+    error!(
+        BadRow,
+        [
+            "the stored value {value:?} in column {name:?} is not {ty}; ",
+            read_it_as("text")
+        ]
+    )
 }
 
 /// The remedy for a stored value that cannot be read as its column's type.
@@ -141,7 +145,7 @@ fn read_it_as(ty: &str) -> Phrase {
 
 /// The grammar also takes what people type, such as `03/04/2024` and `1,234`, whose meaning a
 /// database does not settle.
-fn is_plain(text: &[u8], ty: LogicalType) -> bool {
+pub(super) fn is_plain(text: &[u8], ty: LogicalType) -> bool {
     let text = text.trim_ascii();
     match ty {
         _ if ty.has_date() => text.get(..10).and_then(temporal::iso_date).is_some(),

@@ -10,13 +10,15 @@ use super::{
     EntryRows, ImportEntry,
     cursor::{CursorRead, CursorSource},
     find_table,
+    snapshot::{ReadSettings, SnapshotPart, SourceSnapshot},
+    whole_database,
 };
 use crate::{
     error::{Error, Result, error, fail},
     pipeline::{JobContext, RowSource},
     schema::TableName,
-    spec::{ImportSpec, NAMED_STORE, Size, TableScope, address},
-    store::{self, Batches, Catalog, ReadLimits, Selection, Store, StoreHandle, StoredTable},
+    spec::{ImportSpec, NAMED_STORE, NameStyle, TableScope, address},
+    store::{self, Batches, Catalog, Selection, Store, StoreHandle, StoredTable},
 };
 
 /// What the entry reads from, if that is a database.
@@ -197,16 +199,7 @@ impl<'a> SourceSelection<'a> {
         job: &JobContext,
         cursor: Option<&CursorRead>,
     ) -> Result<(String, SchemaRef, Batches)> {
-        let spec = self.spec;
-        let defaults = ReadLimits::default();
-        let limit = |size: Option<Size>, default| {
-            size.map_or(default, |size| size.bytes().clamp(1, 1 << 30))
-        };
-        catalog.limit_values(ReadLimits {
-            text: limit(spec.max_text_size, defaults.text),
-            binary: limit(spec.max_binary_size, defaults.binary),
-        });
-        catalog.allow_row_security(spec.allow_row_security);
+        ReadSettings::of(self.spec).apply(catalog);
         let stored;
         let selection = match self.query() {
             Some(sql) => Selection::Query(sql),
@@ -241,6 +234,9 @@ pub(super) async fn expand(
     let Some(source) = source_of(&entry.0, job)? else {
         return Ok(vec![entry]);
     };
+    if entry.0.all_tables.is_some() {
+        return whole_database::entries(&entry.0, source.connect().await?, job, only_schemas).await;
+    }
     let parts = SourceSelection::all_of(0, &entry.0);
     let mut entries = Vec::new();
     if !only_schemas {
@@ -274,13 +270,20 @@ pub(super) async fn expand_together(
     job: &JobContext,
 ) -> Result<Vec<Vec<ImportEntry>>> {
     let mut sources = IndexMap::<String, (StoreHandle, Vec<SourceSelection>)>::new();
+    let mut read = HashMap::<usize, Vec<ImportEntry>>::new();
     for (at, (spec, _)) in entries
         .iter()
         .enumerate()
         .filter(|(_, (spec, _))| spec.graph.is_none())
     {
         spec.check()?;
-        if let Some(source) = source_of(spec, job)? {
+        let Some(source) = source_of(spec, job)? else {
+            continue;
+        };
+        if spec.all_tables.is_some() {
+            let source = source.connect().await?;
+            read.insert(at, whole_database::entries(spec, source, job, false).await?);
+        } else {
             sources
                 .entry(spec.sources.concat())
                 .or_insert((source, Vec::new()))
@@ -288,12 +291,14 @@ pub(super) async fn expand_together(
                 .extend(SourceSelection::all_of(at, spec));
         }
     }
-    let mut read = HashMap::<usize, Vec<ImportEntry>>::new();
     for (source, parts) in sources.into_values() {
-        for (part, entry) in parts
-            .iter()
-            .zip(read_together(&parts, &*source.connect().await?, job).await?)
-        {
+        let source = source.connect().await?;
+        let of_parts = if can_read_in_place(&parts, &*source, job).await? {
+            read_in_place(&parts, source, job).await?
+        } else {
+            read_together(&parts, &*source, job).await?
+        };
+        for (part, entry) in parts.iter().zip(of_parts) {
             read.entry(part.entry).or_default().push(entry);
         }
     }
@@ -304,7 +309,77 @@ pub(super) async fn expand_together(
         .collect())
 }
 
-/// An entry for each part.
+/// Whether the parts need no spool: they can be read twice, and the snapshot that stays open
+/// meanwhile keeps neither the source's writers nor this import waiting.
+async fn can_read_in_place(
+    parts: &[SourceSelection<'_>],
+    source: &dyn Store,
+    job: &JobContext,
+) -> Result<bool> {
+    let is_plain = |part: &SourceSelection| {
+        let spec = part.spec;
+        spec.query.is_none() && spec.cursor.is_none() && spec.transaction_rows.is_none()
+    };
+    if !source.capabilities().concurrent_writers || !parts.iter().all(is_plain) {
+        return Ok(false);
+    }
+    let target = job.connect().await?;
+    let is_hidden = job
+        .store
+        .as_ref()
+        .is_some_and(StoreHandle::is_behind_driver);
+    if !is_hidden && !target.capabilities().concurrent_writers {
+        return Ok(true);
+    }
+    // The target may be the source's own database, where a table that is read cannot be altered.
+    let mut catalog = target.catalog().await?;
+    for part in parts {
+        let ImportSpec {
+            table, name, names, ..
+        } = part.options()?;
+        let asked = match table {
+            Some(table) => TableName::parse(&table)?,
+            None if names == NameStyle::Keep => TableName::bare(name.unwrap_or_default()),
+            None => return Ok(false),
+        };
+        let name = catalog
+            .resolve(&target.capabilities().storable_table(&asked))
+            .await?;
+        if catalog.describe(&name).await?.is_some() {
+            return Ok(!is_hidden && source.identity().await? != target.identity().await?);
+        }
+    }
+    Ok(true)
+}
+
+/// An entry for each part, which is a table.
+async fn read_in_place(
+    parts: &[SourceSelection<'_>],
+    source: Arc<dyn Store>,
+    job: &JobContext,
+) -> Result<Vec<ImportEntry>> {
+    let mut catalog = source.catalog().await?;
+    let mut tables = Vec::new();
+    for part in parts {
+        tables.push(part.table(&mut *catalog, &*source, job).await?);
+    }
+    drop(catalog);
+    let snapshot = SourceSnapshot::of(source.clone(), tables);
+    let mut entries = Vec::new();
+    for part in parts {
+        let table = part
+            .table(snapshot.catalog().await?.get(), &*source, job)
+            .await?;
+        let (name, settings) = (part.shown(&*source), ReadSettings::of(part.spec));
+        let rows = snapshot
+            .rows(SnapshotPart::Table(table.into()), settings, &name, false)
+            .await?;
+        entries.push(part.entry(name, rows, None)?);
+    }
+    Ok(entries)
+}
+
+/// An entry for each part, whose rows can be read once.
 async fn read_together(
     parts: &[SourceSelection<'_>],
     source: &dyn Store,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use super::{cursor::CursorRead, graph::GraphBuilder};
 use crate::{
     error::{Result, error},
+    phrase::Phrase,
     pipeline::RowSource,
     source::{Input, Spool, Uploaded},
     spec::{ImportSpec, Schema, SchemaSource, keys},
+    store::TableBlueprint,
 };
 
 pub(crate) type ImportEntry = (ImportSpec, EntryRows);
@@ -20,6 +22,13 @@ pub(crate) enum EntryRows {
     Given(String, RowSource),
     /// The same, for the rows of a database that are past a checkpoint.
     PastCursor(String, RowSource, Box<CursorRead>),
+    /// The same, for a table of a whole database.
+    Copied {
+        name: String,
+        rows: RowSource,
+        blueprint: Arc<TableBlueprint>,
+        notices: Vec<Phrase>,
+    },
     Uploaded(Spool, Vec<Uploaded>),
     /// The body of a request, whose format is known.
     Body(Box<Input>),

@@ -10,9 +10,10 @@ mod job;
 mod outputs;
 mod prepare;
 mod reading;
-
 mod resources;
+mod snapshot;
 mod tables;
+mod whole_database;
 
 use std::path::Path;
 
@@ -32,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     error::{Result, fail},
     phrase::option,
-    spec::{ImportSpec, Receipt, Report},
+    spec::{ImportSpec, Maintenance, Receipt, Report},
     store::{
         self, Catalog, StoreHandle, StoredTable,
         migrations::{Folder, MigrationStatus},
@@ -197,6 +198,31 @@ impl Engine {
         find_table(&*self.store.connect().await?, catalog, table, None)
             .await
             .map_err(|cause| cause.within(self.store.name()))
+    }
+
+    /// Compacts small files, and removes unused files, staging tables that were left over and keys
+    /// that have expired. It covers these tables, or all if there are none, and is safe beside writers.
+    pub async fn maintain(&self, tables: &[String]) -> Result<Maintenance> {
+        let store = self.store.connect().await?;
+        let mut catalog = store.catalog().await?;
+        let mut names = Vec::new();
+        for table in tables {
+            names.push(self.find(&mut *catalog, table).await?.name);
+        }
+        if tables.is_empty() {
+            for (name, _) in catalog
+                .tables()
+                .await?
+                .iter()
+                .filter(|(_, is_view)| !is_view)
+            {
+                names.push(catalog.resolve(name).await?);
+            }
+        }
+        drop(catalog);
+        let mut done = Maintenance::default();
+        store.maintain(&names, &mut done).await?;
+        Ok(done)
     }
 
     /// The receipts of the latest commits, newest first.

@@ -65,6 +65,18 @@ impl Job {
                 notices: cursor.notices,
                 ..Load::new(intent.with_source(&name, None), row_source)
             }),
+            EntryRows::Copied {
+                name,
+                rows,
+                blueprint,
+                notices,
+            } => {
+                intent.blueprint = Some(blueprint);
+                Ok(Load {
+                    notices,
+                    ..Load::new(intent.with_source(&name, None), rows)
+                })
+            }
             rows => {
                 let (mut inputs, notices) = self.resolve(job, &spec, rows).await?;
                 if pinning == Pinning::Now {

@@ -1,13 +1,13 @@
 //! One column's evidence, with the counts and sample values that reports and notices show.
 
-use std::{collections::HashSet, hash::BuildHasher, mem::discriminant};
+use std::{collections::HashSet, hash::BuildHasher, mem::discriminant, sync::Arc};
 
 use arrow::{array::AsArray, datatypes::Int64Type};
 
 use super::{Evidence, Presence, Rules, Seen};
 use crate::{
     error::excerpt,
-    schema::LogicalType,
+    schema::{LogicalType, NestedType},
     spec::{ColumnFindings, Witness},
     text::{
         cells::{Cell, CellKind, TypedColumn, cells_of_strings},
@@ -41,6 +41,16 @@ pub(crate) struct ColumnProfile {
     /// past [`FEW_TEXTS`].
     texts: usize,
     first_text: Option<Witness>,
+    nesting: Nesting,
+}
+
+/// Whether all of a column's sources agree on one nested type.
+#[derive(Debug, Clone, Default, PartialEq)]
+enum Nesting {
+    #[default]
+    Unknown,
+    Agreed(Arc<NestedType>),
+    Mixed,
 }
 
 impl ColumnProfile {
@@ -156,6 +166,11 @@ impl ColumnProfile {
 
     pub fn note_typed(&mut self, column: &TypedColumn) {
         self.evidence.typed = column.ty;
+        self.nesting = match (&column.nested, column.ty) {
+            (Some(nested), _) => Nesting::Agreed(nested.clone()),
+            (None, Some(_)) => Nesting::Mixed,
+            (None, None) => Nesting::Unknown,
+        };
         if !column.nanos.is_empty() {
             self.evidence.seen |= Seen::FINER_THAN_MICROS;
         }
@@ -188,7 +203,17 @@ impl ColumnProfile {
         if self.distinct.len() <= FEW_DISTINCT {
             self.distinct.extend(other.distinct);
         }
-        let changed = gains_first_value || self.evidence.shape() != shape_before;
+        let renests = ![&Nesting::Unknown, &self.nesting].contains(&&other.nesting)
+            && self.nesting != Nesting::Mixed;
+        if renests {
+            let is_first = self.nesting == Nesting::Unknown;
+            self.nesting = if is_first {
+                other.nesting
+            } else {
+                Nesting::Mixed
+            };
+        }
+        let changed = gains_first_value || renests || self.evidence.shape() != shape_before;
         if changed {
             self.witnesses.extend(other.witnesses);
         }
@@ -201,6 +226,14 @@ impl ColumnProfile {
             .iter()
             .find(|value| value.alone.marks.undecided || value.alone.orders.undecided)
             .map(|value| &value.witness)
+    }
+
+    /// Some if all values came as one type of struct, list or map.
+    pub fn nested(&self) -> Option<&NestedType> {
+        match &self.nesting {
+            Nesting::Agreed(nested) if (self.evidence.seen - Seen::NULL).is_empty() => Some(nested),
+            _ => None,
+        }
     }
 
     pub fn has_few_distinct(&self) -> bool {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
@@ -75,6 +76,16 @@ pub(crate) enum RowSource {
     Messages(Arc<MessageRows>),
     /// A stream can be read once, at the pace of whoever sends it.
     Stream(SchemaRef, Arc<Mutex<Option<Incoming>>>),
+    Database(SchemaRef, Arc<dyn ReadsAgain>),
+}
+
+/// Rows that each pass reads from their database anew, so that they need no spool.
+#[async_trait]
+pub(crate) trait ReadsAgain: Send + Sync {
+    async fn read(&self) -> Result<Batches>;
+
+    /// Lets go of the snapshot, once all of a job's rows are read. Another pass takes a new one.
+    async fn release(&self);
 }
 
 impl RowSource {

@@ -55,7 +55,7 @@ pub use context::Progress;
 pub(crate) use context::{JobContext, JobOptions, Lease};
 pub(crate) use cursor::{CursorMarks, CursorMove, HAS_CURSORS};
 pub(crate) use dry_run::{DryRun, GraphRows};
-pub(crate) use load::{BuildsGraph, Load, RowSource};
+pub(crate) use load::{BuildsGraph, Load, ReadsAgain, RowSource};
 pub(crate) use outcome::{Imported, RefusedRow, RowBatch, RowOutcomes};
 pub(crate) use preview::plan;
 pub(crate) use query::Query;

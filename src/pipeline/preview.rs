@@ -16,6 +16,7 @@ use crate::{
     planner::{self, Layout, Snapshot},
     schema::TableName,
     spec::{Placement, Report, Status, TablePreview, TableReport},
+    store::late_statements,
     store::{
         Catalog,
         migrations::{self, Folder},
@@ -166,6 +167,9 @@ async fn previews(
             let write = &layout.write;
             let mut ddl = pending.remove(&write.name).unwrap_or_default();
             ddl.extend(catalog.statements(&write.name, &write.changes).await?);
+            if write.creates() {
+                ddl.extend(late_statements(write).concat());
+            }
             let is_root = layout.source.lists.is_empty();
             let own = placements
                 .iter()

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tokio::{runtime::Handle, sync::mpsc};
 
 use super::{
@@ -107,6 +107,11 @@ impl Source {
             };
             entry.read()?;
         }
+        for load in self.loads.iter().filter(|_| self.extent == Extent::Load) {
+            if let RowSource::Database(_, rows) = &load.row_source {
+                self.runtime.block_on(rows.release());
+            }
+        }
         self.wait(send(&self.outbox, Message::End(end)))
     }
 
@@ -154,6 +159,17 @@ impl EntryReader<'_> {
             }
             // A stream can be read only once, so its evidence is its schema.
             RowSource::Stream(schema, _) => self.read_batches(schema, std::iter::empty()),
+            // A read cannot be given up cheaply, so a guess goes by the schema too.
+            RowSource::Database(schema, _) if self.source.extent == Extent::Guess => {
+                self.end.is_complete = false;
+                self.read_batches(schema, std::iter::empty())
+            }
+            RowSource::Database(schema, rows) => {
+                let source = self.source;
+                let mut batches = source.wait(rows.read())?;
+                let next = || source.wait(batches.try_next()).transpose();
+                self.read_batches(schema, std::iter::from_fn(next))
+            }
         }
     }
 

@@ -150,6 +150,7 @@ impl PipelineFile {
         let names_its_tables = spec.table.is_some()
             || spec.graph.is_some()
             || spec.source_tables.len() > 1
+            || spec.all_tables.is_some()
             || spec.all_sheets;
         if name.contains('.') && !names_its_tables {
             spec.table = Some(name.to_owned());

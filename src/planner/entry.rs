@@ -196,7 +196,7 @@ pub(crate) fn check_cascades(layouts: &[&Layout]) -> Result<()> {
     Ok(())
 }
 
-/// A set's deletes may reach only its own children, which go first.
+/// A set's deletes may reach only tables whose own deletes go first.
 fn check_set_cascades(layout: &Layout, layouts: &[&Layout]) -> Result<()> {
     let is_child = |table: &TableName| {
         let mut sets = layouts
@@ -205,12 +205,21 @@ fn check_set_cascades(layout: &Layout, layouts: &[&Layout]) -> Result<()> {
             .flat_map(|other| &other.write.set);
         sets.any(|set| matches!(&set.scope, RowScope::OfParent(link) if link.parent == layout.write.name))
     };
+    // In an exact copy, no row that stays points at one that goes.
+    let is_copied_too = |table: &TableName| {
+        let is_whole =
+            |other: &Layout| other.write.exact().is_some() && other.stands_for_all_rows();
+        is_whole(layout)
+            && layouts
+                .iter()
+                .any(|other| other.write.name == *table && is_whole(other))
+    };
     let mut reached = layout
         .write
         .expected
         .iter()
         .flat_map(|table| &table.cascades_to);
-    if let Some(other) = reached.find(|other| !is_child(other)) {
+    if let Some(other) = reached.find(|other| !is_child(other) && !is_copied_too(other)) {
         let table = &layout.shown;
         fail!(
             StoreRefused,

@@ -109,6 +109,7 @@ impl<'a> TablePlanner<'a> {
         {
             selected.push(job.clone());
         }
+        selected.retain(|name| !self.is_left_to_target(name));
         let unwanted = self.leave_out(columns, &mut selected);
         Ok(ColumnChoice {
             sets,

@@ -1,6 +1,9 @@
 //! One import's options, checked, with its declared schema read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     declarations::{DeclaredTable, import_rules, leads_to},
@@ -14,6 +17,7 @@ use crate::{
     infer::Rules,
     schema::{Geometry, LogicalType, TableName, names},
     spec::{ImportSpec, NameStyle, Nested, Schema, TableSchema},
+    store::TableBlueprint,
     text::cells::TablePath,
 };
 
@@ -28,6 +32,8 @@ pub(crate) struct Intent {
     pub value_options: BTreeMap<String, serde_json::Value>,
     /// What `--job-column` holds.
     pub job: uuid::Uuid,
+    /// Set for a table of a whole database's copy.
+    pub blueprint: Option<Arc<TableBlueprint>>,
     /// The import's first source, for messages.
     pub source: String,
     /// The indexes that a new table gets beside that of `--order-by`.
@@ -79,6 +85,7 @@ impl Intent {
             bad_rows: BadRowOptions::of(&spec),
             value_options: value_options(&spec)?,
             job: uuid::Uuid::nil(),
+            blueprint: None,
             source: String::new(),
             indexes: &[],
             folder_labels: BTreeMap::new(),

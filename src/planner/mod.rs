@@ -9,6 +9,7 @@
 
 mod columns;
 mod conventions;
+mod copies;
 mod declarations;
 mod definition;
 mod entry;

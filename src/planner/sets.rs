@@ -83,6 +83,19 @@ impl TablePlanner<'_> {
                 ]
             );
         }
+        if has_children
+            && matches!(self.mode, Mode::Upsert | Mode::Mirror)
+            && !self.snapshot.capabilities().several_tables
+            && self.snapshot.store.is_some()
+        {
+            fail!(
+                Usage,
+                [
+                    "this store commits one table at a time, so it cannot replace a record with its children; keep the lists in the row with ",
+                    option("nested").set_to("columns")
+                ]
+            );
+        }
         if self.mode == Mode::History {
             let scope = if writing.partial {
                 RowScope::NoRows

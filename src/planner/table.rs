@@ -70,6 +70,7 @@ impl TablePlanner<'_> {
         }
         let references = self.references(&mut layout, parent_link.clone())?;
         self.define_table(&mut layout, references)?;
+        self.follow_blueprint(&mut layout);
         layout.child_lists = child_lists;
         layout.skipped = false;
         self.finish(layout, parent.zip(parent_link.as_ref()))

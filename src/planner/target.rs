@@ -10,7 +10,7 @@ use crate::{
     error::{Result, fail},
     infer::{ColumnProfile, Conventions, Evidence, Seen},
     phrase::{option, phrase},
-    schema::{Column, Geometry, LogicalType, names},
+    schema::{Column, Geometry, LogicalType, NestedType, names},
     spec::SchemaChanges,
     store::StoredColumn,
 };
@@ -30,6 +30,9 @@ impl TablePlanner<'_> {
     /// Finds or adds the column, and widens it if that is allowed.
     pub(super) fn target(&mut self, facts: &ColumnFacts) -> Result<ColumnTarget> {
         let name = facts.name;
+        if let Some(target) = self.verbatim_target(name)? {
+            return Ok(target);
+        }
         let stored_name = self.storable_name(name);
         if stored_name != name {
             self.notices.push(Notice::fit(format!(
@@ -96,6 +99,10 @@ impl TablePlanner<'_> {
             low_cardinality: has_few_values
                 && own.ty == LogicalType::String
                 && self.snapshot.capabilities().low_cardinality,
+            definition: None,
+            nested: self
+                .nested_type(facts)
+                .filter(|_| declared.is_none() && own.ty == LogicalType::Json),
         };
         let target = self.target_for(name, self.snapshot.column_for(&column), own);
         self.check_may_add(&column.name)?;
@@ -103,7 +110,15 @@ impl TablePlanner<'_> {
         Ok(target)
     }
 
-    fn check_may_add(&self, column: &str) -> Result<()> {
+    /// The source's own type for a struct, a list or a map, if the store can keep it.
+    fn nested_type(&self, facts: &ColumnFacts) -> Option<NestedType> {
+        let is_wanted = self.snapshot.capabilities().nested_columns && self.intent.read.flatten;
+        let nested = facts.profile.filter(|_| is_wanted)?.nested()?;
+        let is_storable = |name: &str| self.snapshot.capabilities().storable_name(name) == name;
+        nested.has_only_names(&is_storable).then(|| nested.clone())
+    }
+
+    pub(super) fn check_may_add(&self, column: &str) -> Result<()> {
         let source = &self.intent.source;
         if self.stored.is_some() && self.allowed_changes() == SchemaChanges::None {
             let shown = &self.shown;
@@ -213,7 +228,12 @@ impl TablePlanner<'_> {
         })
     }
 
-    fn target_for(&self, name: &str, column: StoredColumn, read_as: ReadAs) -> ColumnTarget {
+    pub(super) fn target_for(
+        &self,
+        name: &str,
+        column: StoredColumn,
+        read_as: ReadAs,
+    ) -> ColumnTarget {
         ColumnTarget {
             name: name.to_owned(),
             then: (read_as.ty != column.ty).then(|| self.typed_reading(name, column.ty)),

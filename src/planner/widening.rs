@@ -12,6 +12,7 @@ use crate::{
 impl TablePlanner<'_> {
     fn may_widen(&self, stored: &StoredColumn) -> bool {
         stored.inferred
+            && !stored.is_fixed
             && self.snapshot.capabilities().widens
             && self.allowed_changes() == SchemaChanges::Widen
     }

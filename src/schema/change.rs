@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LogicalType, TableName};
+use super::{LogicalType, NestedType, TableName};
 
 /// A column to create.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,12 @@ pub struct Column {
     /// Whether it had few distinct values, for a store that has a type for that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub low_cardinality: bool,
+    /// For `json`, in a store that has structs, lists and maps: which of them it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nested: Option<NestedType>,
+    /// In an exact copy: what follows its name in the store's own SQL.
+    #[serde(skip)]
+    pub(crate) definition: Option<String>,
 }
 
 impl Column {
@@ -36,6 +42,8 @@ impl Column {
             required: false,
             declared: false,
             low_cardinality: false,
+            nested: None,
+            definition: None,
         }
     }
 }

@@ -96,6 +96,7 @@ fn right_for(spec: &ImportSpec) -> Right {
         Mode::Append | Mode::Error | Mode::Ignore
     );
     let does_more = spec.graph.is_some()
+        || spec.all_tables.is_some()
         || spec.on_changed.is_some()
         || spec.reset_cursor
         || spec.on_duplicate == OnDuplicate::Last

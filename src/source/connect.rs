@@ -12,6 +12,7 @@ use object_store::{
 
 use super::{
     SourceGuard,
+    aws_profile::AwsProfile,
     web::{Login, Web},
 };
 use crate::{
@@ -165,15 +166,23 @@ impl<'a> ObjectAddress<'a> {
         }
     }
 
-    /// The `AWS_*` variables, overridden by an address in pyarrow's form.
+    /// The profile, overridden by the `AWS_*` variables, and those by an address in pyarrow's form.
     fn s3(&self) -> Result<AmazonS3Builder> {
-        let builder = self.with_s3_query(self.s3_from_environment())?;
+        // Keys that are given belong to no profile, unless one is named.
+        let has_keys = self.login.is_some() || has_credentials(AWS_CREDENTIALS);
+        let profile = match std::env::var_os("AWS_PROFILE") {
+            None if has_keys => AwsProfile::default(),
+            _ => AwsProfile::chosen()?,
+        };
+        let builder = self.with_s3_query(self.s3_from_environment(profile.builder()))?;
         let builder = match &self.login {
             Some(login) => builder
                 .with_access_key_id(&login.user)
                 .with_secret_access_key(&login.secret),
-            None if has_credentials(AWS_CREDENTIALS) => builder,
-            None => builder.with_skip_signature(true),
+            None if has_keys => builder,
+            None => profile
+                .with_keys(builder.clone())?
+                .unwrap_or_else(|| builder.with_skip_signature(true)),
         };
         // Plain HTTP is used only where an endpoint asks for it.
         Ok(builder
@@ -182,8 +191,7 @@ impl<'a> ObjectAddress<'a> {
             .with_retry(request_retries()))
     }
 
-    fn s3_from_environment(&self) -> AmazonS3Builder {
-        let mut builder = AmazonS3Builder::new();
+    fn s3_from_environment(&self, mut builder: AmazonS3Builder) -> AmazonS3Builder {
         for (name, value) in std::env::vars_os() {
             let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
                 continue;

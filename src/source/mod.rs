@@ -3,6 +3,7 @@
 //! An [`Input`] is pinned when it is first seen. Every later read gets those same bytes, or fails.
 
 mod archive;
+mod aws_profile;
 mod blob;
 mod compression;
 mod connect;

@@ -37,7 +37,7 @@ impl GraphSource {
         /// What does not apply to a graph that is made from tables.
         const NOT_FOR_TABLES: &str = "exec table on once on_changed recreate schema_changes migrations order_by \
             partition_by commit_each_table connections table_options materialize query dead_letters \
-            min_age job_column cursor cursor_lag reset_cursor";
+            min_age job_column cursor cursor_lag reset_cursor all_tables include exclude";
         let is_among = |keys: &str| keys.split(' ').any(|known| known == key);
         match self {
             Self::Rdf => is_among(FOR_RDF),

@@ -75,6 +75,18 @@ pub struct ImportSpec {
     #[cfg_attr(feature = "cli", arg(long = "source-table", value_name = "SOURCE[=TARGET]", help_heading = heading::DATABASES))]
     #[serde(alias = "source_table", deserialize_with = "keys::list")]
     pub source_tables: Vec<String>,
+    /// Copy every table, or those of one schema, with their keys and indexes
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SCHEMA", num_args = 0..=1, default_missing_value = "", help_heading = heading::DATABASES))]
+    #[serde(deserialize_with = "keys::flag_or_text")]
+    pub all_tables: Option<String>,
+    /// With --all-tables, copy only the tables that match this pattern, such as order*; repeatable
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATTERN", help_heading = heading::DATABASES))]
+    #[serde(deserialize_with = "keys::list")]
+    pub include: Vec<String>,
+    /// With --all-tables, leave out the tables that match this pattern; repeatable
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATTERN", help_heading = heading::DATABASES))]
+    #[serde(deserialize_with = "keys::list")]
+    pub exclude: Vec<String>,
     /// Read only the rows past the table's checkpoint in this column, which is a whole number, a date
     /// or a timestamp that rises
     #[cfg_attr(feature = "cli", arg(long, value_name = "COL", help_heading = heading::DATABASES))]

@@ -177,6 +177,16 @@ pub(crate) fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
     Ok(Option::<Scalar>::deserialize(deserializer)?.map(|scalar| scalar.0))
 }
 
+/// An option whose value may be left out: `true` gives an empty text.
+pub(crate) fn flag_or_text<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::Bool(is_on) => Ok(is_on.then(String::new)),
+        other => text(other).map_err(de::Error::custom),
+    }
+}
+
 /// One value or a list of them. A map gives `NAME=VALUE` for each entry.
 pub(crate) fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     deserializer.deserialize_any(TextListVisitor)

@@ -145,6 +145,10 @@ impl OpenTransaction {
         })
     }
 
+    pub async fn end_writes(&mut self) -> Result<()> {
+        self.transaction.end_writes().await
+    }
+
     pub fn row_changes(&self, table: usize) -> RowChanges {
         self.transaction.row_changes(table)
     }

@@ -1,6 +1,6 @@
 //! How stores differ, as far as planning needs to know.
 
-use super::Abilities;
+use super::{Abilities, ForeignKeys};
 use crate::{
     convert::fit::Forbidden,
     schema::{TableName, names},
@@ -18,6 +18,8 @@ pub(crate) struct Capabilities {
 
     /// A stored column can take a wider type.
     pub widens: bool,
+    /// The store has structs, lists and maps as types of its own.
+    pub nested_columns: bool,
     /// The store keeps a pipeline file's queries as views and tables.
     pub runs_queries: bool,
     /// The store sorts and partitions each import's rows itself.
@@ -33,6 +35,11 @@ pub(crate) struct Capabilities {
 
     /// Without an index, finding a few rows takes as long as reading all, row by row.
     pub joins_by_index: bool,
+    pub foreign_keys: ForeignKeys,
+    /// It gives and takes [exact tables](super::ExactTable), which only PostgreSQL does.
+    pub exact_copies: bool,
+    /// The schemas in its catalogue are the server's databases.
+    pub lists_other_databases: bool,
     /// Tables have owners.
     pub owners: bool,
     pub max_columns: usize,
@@ -53,6 +60,7 @@ impl Capabilities {
         transactional_ddl: false,
 
         widens: false,
+        nested_columns: false,
         runs_queries: false,
         lays_out_files: false,
         low_cardinality: false,
@@ -61,6 +69,9 @@ impl Capabilities {
         nanoseconds: false,
 
         joins_by_index: false,
+        foreign_keys: ForeignKeys::Never,
+        exact_copies: false,
+        lists_other_databases: false,
         owners: false,
         max_columns: usize::MAX,
         max_name_bytes: usize::MAX,

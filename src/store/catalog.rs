@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use super::{
-    StoredTable,
+    ExactDatabase, StoredTable, TableTies,
     graph::GraphReader,
     loaded::{FilePlace, LoadedFile},
     migrations::Applied,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     schema::{Change, TableName},
     spec::{CursorValue, GraphTables, Receipt},
 };
@@ -156,6 +156,20 @@ pub(crate) trait Catalog: Send {
     /// Streams rows as their logical types. All reads of one catalog see one snapshot; finish a
     /// stream before the next call.
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)>;
+
+    /// The schema that [`Self::read`] would give.
+    async fn schema_of(&mut self, selection: Selection<'_>) -> Result<SchemaRef> {
+        Ok(self.read(selection).await?.0)
+    }
+
+    async fn ties(&mut self, _table: &TableName) -> Result<TableTies> {
+        Ok(TableTies::default())
+    }
+
+    /// For a store that makes [exact copies](super::Capabilities::exact_copies).
+    async fn exact_database(&mut self, _tables: &[StoredTable]) -> Result<ExactDatabase> {
+        Err(Error::internal("the store makes no exact copies"))
+    }
 
     /// As [`Self::read`], for at least the rows within the bound.
     async fn read_from(

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     error::{Error, Result, fail},
     schema::{Column, TableName},
-    spec::Receipt,
+    spec::{Maintenance, Receipt},
 };
 
 #[async_trait]
@@ -65,6 +65,15 @@ pub(crate) trait Store: Send + Sync {
     /// this table. It is called every few seconds, and a store for which that is costly may put it
     /// off.
     async fn forget_expired(&self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes what expired keys and ended imports have left, and compacts the tables where the store
+    /// does not. It is safe beside writers.
+    async fn maintain(&self, tables: &[TableName], _done: &mut Maintenance) -> Result<()> {
+        for table in tables {
+            self.forget_expired(table).await?;
+        }
         Ok(())
     }
 

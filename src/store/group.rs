@@ -5,7 +5,9 @@
 
 use chrono::{DateTime, Utc};
 
-use super::{Catalog, Changes, Commit, Encoded, TableWrite, WritePlan, staleness::is_stale};
+use super::{
+    Catalog, Changes, Commit, Encoded, RowChanges, TableWrite, WritePlan, staleness::is_stale,
+};
 use crate::{error::Result, schema::TableName};
 
 /// An import whose rows are all converted, and wait in memory.
@@ -79,6 +81,15 @@ impl GroupMember {
     /// Dates the receipt, and with it the end of its key.
     pub(super) fn date(&mut self, now: DateTime<Utc>) {
         self.plan.date(&mut self.commit.receipt, now);
+    }
+
+    /// Puts into the receipt what a merge has done to the member's table at this position.
+    pub(super) fn count_merged(&mut self, table: usize, counts: RowChanges) {
+        if let Some(report) = self.commit.receipt.report.tables.get_mut(table) {
+            report.inserted = counts.inserted;
+            report.updated = counts.updated;
+            report.unchanged = counts.unchanged;
+        }
     }
 
     pub fn job(&self) -> &str {

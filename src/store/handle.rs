@@ -95,6 +95,11 @@ impl StoreHandle {
         self.store.get_or_try_init(connect).await.cloned()
     }
 
+    /// Whether a generic driver reaches the store, which may then be one that has another address too.
+    pub fn is_behind_driver(&self) -> bool {
+        self.connector.is_some()
+    }
+
     /// The store, if it is known without asking a server.
     pub fn connected(&self) -> Option<&Arc<dyn Store>> {
         self.store.get()

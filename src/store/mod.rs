@@ -8,6 +8,7 @@
 mod abilities;
 pub(crate) mod autocommit;
 mod blocking;
+mod blueprint;
 mod by_table;
 mod capabilities;
 mod catalog;
@@ -43,6 +44,9 @@ pub(crate) mod conformance;
 use std::path::Path;
 
 pub(crate) use abilities::{Abilities, OpenTransaction};
+pub(crate) use blueprint::{
+    ExactColumn, ExactDatabase, ExactTable, ForeignKeys, Prerequisite, TableBlueprint, TableTies,
+};
 pub(crate) use capabilities::Capabilities;
 pub(crate) use catalog::{Batches, Catalog, KeyUse, LowerBound, ReadLimits, Selection, Settled};
 pub(crate) use changes::{Changes, Encoded, comparable};
@@ -59,7 +63,7 @@ pub(crate) use sets::{
     Versioning,
 };
 use settle::{settled, unless_stalled};
-pub(crate) use sql::{TextRow, text_at};
+pub(crate) use sql::{TextRow, blueprint::late_statements, text_at};
 pub(crate) use table::{OWN_PREFIX, StoredColumn, StoredTable};
 pub(crate) use transaction::{Graphs, KeyLookups, Merges, Probe, Savepoints, Tables, Transaction};
 

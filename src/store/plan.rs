@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 
-use super::{Advance, RowScope, SetWrite, StoredColumn, StoredTable, loaded::FileRows};
+use super::{
+    Advance, ExactTable, RowScope, SetWrite, StoredColumn, StoredTable, TableBlueprint,
+    loaded::FileRows,
+};
 use crate::{
     phrase::Spelling,
     schema::{Change, LogicalType, TableName},
@@ -114,6 +117,8 @@ pub(crate) struct TableWrite {
     pub owner: Option<String>,
     /// The columns by which a store that lays out files sorts the rows.
     pub order: Vec<String>,
+    /// For a table of a whole database's copy: what its changes leave to be built after the rows.
+    pub blueprint: Option<Arc<TableBlueprint>>,
 }
 
 impl TableWrite {
@@ -133,6 +138,7 @@ impl TableWrite {
             file_column: None,
             owner: None,
             order: Vec::new(),
+            blueprint: None,
         }
     }
 
@@ -172,6 +178,10 @@ impl TableWrite {
         self.set
             .as_ref()
             .is_some_and(|set| set.history.is_none() && set.scope != RowScope::NoRows)
+    }
+
+    pub fn exact(&self) -> Option<&ExactTable> {
+        self.blueprint.as_ref()?.exact.as_deref()
     }
 
     pub fn creates(&self) -> bool {

@@ -36,6 +36,8 @@ pub(crate) struct StoredColumn {
     pub literal: Option<Literal>,
     /// weirgate chose its type, and so may widen it.
     pub inferred: bool,
+    /// Its type stays, though it may have been inferred.
+    pub is_fixed: bool,
     /// In a write: it takes the job's id, which does not make a row differ from a stored one.
     pub holds_job: bool,
 }
@@ -56,6 +58,7 @@ impl StoredColumn {
             compared_as: None,
             literal: None,
             inferred: false,
+            is_fixed: false,
             holds_job: false,
         }
     }

@@ -15,6 +15,12 @@ use crate::{error::Result, schema::TableName, spec::Receipt};
 /// table by its position in the plan.
 #[async_trait]
 pub(crate) trait Transaction: Any + Send {
+    /// Comes after all rows. A store that applies them only together does so here, so that their
+    /// counts are known for the receipt.
+    async fn end_writes(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// What merges, sets and clearing have done to a table so far, where the store counts that. Rows
     /// that are only added, and rows that [delete](Changes::deleted), are for the caller to count.
     fn row_changes(&self, _table: usize) -> RowChanges {

@@ -13,7 +13,11 @@ use bytes::Bytes;
 
 pub(crate) use super::cell_kind::CellKind;
 use super::render::ColumnView;
-use crate::{error::excerpt, phrase::Phrase, schema::LogicalType};
+use crate::{
+    error::excerpt,
+    phrase::Phrase,
+    schema::{LogicalType, NestedType},
+};
 
 /// A value that is not null. The limit on a record's size keeps offsets and rows within their bits.
 #[derive(Debug, Clone, Copy)]
@@ -134,6 +138,8 @@ pub(crate) struct TypedColumn {
     pub misfits: Vec<Misfit>,
     /// The kinds of shape that a geometry layer says it holds.
     pub shapes: Option<String>,
+    /// For JSON that was a struct, a list or a map.
+    pub nested: Option<Arc<NestedType>>,
 }
 
 impl TypedColumn {
@@ -144,6 +150,7 @@ impl TypedColumn {
             nanos: Vec::new(),
             misfits: Vec::new(),
             shapes: None,
+            nested: None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::{
     printer::Printer,
     terminal::{row, say, say_table, yes_or_no},
 };
-use crate::{MigrationStatus, TableInfo};
+use crate::{Maintenance, MigrationStatus, TableInfo};
 
 impl Printer {
     pub fn migration_status(&self, all: &[MigrationStatus]) {
@@ -33,6 +33,28 @@ impl Printer {
                     say(format!("applied {}", migration.file));
                 }
             }
+        });
+    }
+
+    pub fn maintenance(&self, done: &Maintenance, store: &str) {
+        let counted = |count: u64, noun| pluralizer::pluralize(noun, count as isize, true);
+        self.notices(&done.notices);
+        self.json_or_summary(done, || {
+            for table in &done.tables {
+                say(format!(
+                    "{}: {} joined into {}, {} removed ({})",
+                    table.name,
+                    counted(table.compacted_files, "small file"),
+                    table.written_files,
+                    counted(table.removed_files, "unused file"),
+                    bytesize::ByteSize(table.removed_bytes)
+                ));
+            }
+            if done.dropped_staging_tables > 0 {
+                let tables = counted(done.dropped_staging_tables, "leftover staging table");
+                say(format!("{tables} dropped"));
+            }
+            say(format!("{store} is maintained"));
         });
     }
 

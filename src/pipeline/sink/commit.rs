@@ -25,6 +25,8 @@ impl Sink {
     /// With `resume_after`, more commits follow, and this one covers that many of the source's
     /// records.
     pub(super) async fn commit(&mut self, resume_after: Option<u64>) -> Result<Report> {
+        let job = self.job.clone();
+        job.unless_stopped(self.transaction()?.end_writes()).await?;
         self.job.progress.enter(Phase::Committing);
         self.tally.flush_rejects().await?;
         self.count_changes()?;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The options that name other rows than the body, or another table than the path.
-pub(super) const NOT_FOR_A_BODY: [&str; 19] = [
+pub(super) const NOT_FOR_A_BODY: [&str; 22] = [
     "table",
     "source",
     "sources",
@@ -31,6 +31,9 @@ pub(super) const NOT_FOR_A_BODY: [&str; 19] = [
     "cursor_lag",
     "reset_cursor",
     "min_age",
+    "all_tables",
+    "include",
+    "exclude",
 ];
 
 /// Each name with its values, in order.

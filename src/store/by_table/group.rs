@@ -49,7 +49,10 @@ fn shared_task(members: &[GroupMember]) -> Option<TableTask> {
     let first = &members.first()?.plan;
     let table = first.tables.first()?;
     let is_alike = |member: &GroupMember| match member.plan.tables.as_slice() {
-        [only] => only.name == table.name && only.order == table.order,
+        [only] => {
+            (&only.name, &only.order, only.apply) == (&table.name, &table.order, table.apply)
+                && (!table.apply.merges() || only.key_columns() == table.key_columns())
+        }
         _ => false,
     };
     let plan = WritePlan {
@@ -57,6 +60,9 @@ fn shared_task(members: &[GroupMember]) -> Option<TableTask> {
         tables: vec![TableWrite {
             expected: table.expected.clone(),
             order: table.order.clone(),
+            apply: table.apply,
+            columns: table.key_columns(),
+            key: (0..table.key.len()).collect(),
             ..TableWrite::new(table.name.clone())
         }],
         memory: first.memory,
@@ -71,23 +77,40 @@ async fn load_and_commit(
     task: TableTask,
     members: &mut [GroupMember],
 ) -> Result<GroupOutcome> {
-    let Some(table) = &task.table().expected else {
-        return Err(Error::internal("a group's table does not exist"));
-    };
-    let batches = joined(table, &batches_of(members)?)?;
-    let mut load = store.load(task).await?;
-    let outcome = fill_and_commit(&mut *load, batches, members).await;
+    let mut load = store.load(task.clone()).await?;
+    let outcome = fill_and_commit(&mut *load, task.table(), members).await;
     load.clear_away().await;
     outcome
 }
 
+async fn merge(load: &mut dyn TableLoad, members: &mut [GroupMember]) -> Result<()> {
+    for (at, member) in members.iter().enumerate() {
+        for write in &member.writes {
+            let columns = &member.plan.tables[write.table].columns;
+            load.merge(at, columns, write.rows.clone()).await?;
+        }
+    }
+    for (member, counts) in members.iter_mut().zip(load.apply().await?) {
+        member.count_merged(0, counts);
+    }
+    Ok(())
+}
+
 async fn fill_and_commit(
     load: &mut dyn TableLoad,
-    batches: Vec<RecordBatch>,
+    write: &TableWrite,
     members: &mut [GroupMember],
 ) -> Result<GroupOutcome> {
-    for batch in batches {
-        load.write(batch).await?;
+    let Some(table) = &write.expected else {
+        return Err(Error::internal("a group's table does not exist"));
+    };
+    if write.apply.merges() {
+        merge(load, members).await?;
+    } else {
+        for batch in joined(table, &batches_of(members)?)? {
+            load.write(batch).await?;
+        }
+        load.apply().await?;
     }
     load.finish().await?;
     let now = Utc::now();
@@ -103,7 +126,9 @@ fn batches_of(members: &[GroupMember]) -> Result<Vec<RecordBatch>> {
         match &write.rows {
             PendingRows::Whole(rows) if rows.rows() == 0 => {}
             PendingRows::Whole(rows) => batches.push(rows.clone().into_batch()?),
-            PendingRows::Changed(_) => return Err(Error::internal("this store merges no rows")),
+            PendingRows::Changed(_) => {
+                return Err(Error::internal("rows that are added are whole"));
+            }
         }
     }
     Ok(batches)

@@ -5,9 +5,9 @@ use async_trait::async_trait;
 
 use super::{record::CommitRecord, task::TableTask};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     phrase::Phrase,
-    store::{GroupMember, GroupOutcome, Store},
+    store::{GroupMember, GroupOutcome, PendingRows, RowChanges, Spared, Store, StoredColumn},
 };
 
 /// Rows on their way into one table. Dropping the load clears them away, as far as that can be
@@ -16,7 +16,29 @@ use crate::{
 pub(crate) trait TableLoad: Send {
     async fn write(&mut self, rows: RecordBatch) -> Result<()>;
 
-    /// Does all that can fail but the commit, and gives the load's notices.
+    /// For a store with [merging abilities](super::merging_abilities). `member` is the import's
+    /// position in its group, and `columns` are those of its rows.
+    async fn merge(
+        &mut self,
+        _member: usize,
+        _columns: &[StoredColumn],
+        _rows: PendingRows,
+    ) -> Result<()> {
+        Err(Error::internal("this store merges no rows"))
+    }
+
+    /// As [`Sets::spare`](crate::store::Sets::spare).
+    async fn spare(&mut self, _spared: Spared) -> Result<()> {
+        Err(Error::internal("this store has no sets"))
+    }
+
+    /// Comes after all rows, and gives what they do to the stored ones, for each member up to the
+    /// last that has rows.
+    async fn apply(&mut self) -> Result<Vec<RowChanges>> {
+        Ok(Vec::new())
+    }
+
+    /// Does all else that can fail but the commit, and gives the load's notices.
     async fn finish(&mut self) -> Result<Vec<Phrase>>;
 
     /// Fails with [`TableTask::overtaken`] if the task has become stale.

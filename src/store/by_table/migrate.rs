@@ -38,10 +38,12 @@ async fn try_to_migrate(store: &impl TableStore, migration: &Migration) -> Resul
         at: Utc::now(),
     });
     let mut load = store.load(TableTask::new(Arc::new(plan), 0)).await?;
-    let committed = match load.finish().await {
-        Ok(_) => load.commit(record).await,
-        Err(cause) => Err(cause),
+    let committing = async {
+        load.apply().await?;
+        load.finish().await?;
+        load.commit(record).await
     };
+    let committed = committing.await;
     load.clear_away().await;
     committed?;
     Ok(true)

@@ -19,4 +19,6 @@ pub(super) use load::{TableLoad, TableStore};
 pub(super) use migrate::migrate;
 pub(super) use record::{CommitRecord, FORMAT, check_format, latest};
 pub(super) use task::TableTask;
+#[cfg(feature = "delta")]
+pub(super) use transaction::merging_abilities;
 pub(super) use transaction::{abilities, begin};

@@ -44,7 +44,7 @@ pub(crate) struct CommitRecord {
 }
 
 impl CommitRecord {
-    pub(super) fn of_import(receipt: &Receipt, claim: Option<&Claim>, from: Provenance) -> Self {
+    pub fn of_import(receipt: &Receipt, claim: Option<&Claim>, from: Provenance) -> Self {
         Self {
             version: FORMAT_VERSION,
             comment: Some(receipt.comment(&from.sources, &from.meta)),

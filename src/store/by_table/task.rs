@@ -17,7 +17,7 @@ pub(crate) struct TableTask {
 }
 
 impl TableTask {
-    pub(super) fn new(plan: Arc<WritePlan>, position: usize) -> Self {
+    pub fn new(plan: Arc<WritePlan>, position: usize) -> Self {
         Self {
             plan,
             position,

@@ -17,12 +17,17 @@ use crate::{
     error::{Error, Result},
     phrase::{option, phrase},
     spec::Receipt,
-    store::{Abilities, Catalog, Commit, Encoded, Tables, Transaction, WritePlan},
+    store::{
+        Abilities, Catalog, Changes, Commit, Encoded, Merges, PendingRows, RowChanges, Sets,
+        Spared, Tables, Transaction, WritePlan,
+    },
 };
 
 struct OpenLoad {
     task: TableTask,
     load: Box<dyn TableLoad>,
+    /// Some once the rows are applied.
+    changes: Option<RowChanges>,
 }
 
 #[derive(Default)]
@@ -34,6 +39,14 @@ struct TableByTable {
 /// The abilities of the transactions that [`begin`] gives.
 pub(crate) fn abilities() -> Abilities {
     Abilities::NONE.with_tables::<TableByTable>()
+}
+
+/// The same for a store whose loads [merge](TableLoad::merge).
+#[cfg(feature = "delta")]
+pub(crate) fn merging_abilities() -> Abilities {
+    abilities()
+        .with_merges::<TableByTable>()
+        .with_sets::<TableByTable>()
 }
 
 /// [`Store::begin`](crate::store::Store::begin), given a fresh catalog of the store.
@@ -54,7 +67,11 @@ pub(crate) async fn begin(
     let mut transaction = Box::<TableByTable>::default();
     for task in tasks {
         match store.load(task.clone()).await {
-            Ok(load) => transaction.loads.push(OpenLoad { task, load }),
+            Ok(load) => transaction.loads.push(OpenLoad {
+                task,
+                load,
+                changes: None,
+            }),
             Err(cause) => {
                 transaction.abort().await;
                 return Err(cause);
@@ -71,7 +88,8 @@ impl TableByTable {
             provenance,
             ..
         } = commit;
-        for OpenLoad { task, load } in &mut self.loads {
+        self.end_writes().await?;
+        for OpenLoad { task, load, .. } in &mut self.loads {
             let notices = task.plan.spelling.of_all(load.finish().await?);
             receipt.report.notices.extend(notices);
         }
@@ -80,7 +98,7 @@ impl TableByTable {
             let now = receipt.committed_at;
             task.plan.date(&mut receipt, now);
         }
-        for (committed, OpenLoad { task, load }) in self.loads.iter_mut().enumerate() {
+        for (committed, OpenLoad { task, load, .. }) in self.loads.iter_mut().enumerate() {
             let from = provenance
                 .get(&task.table().name)
                 .cloned()
@@ -113,7 +131,50 @@ impl Tables for TableByTable {
 }
 
 #[async_trait]
+impl Merges for TableByTable {
+    async fn change(&mut self, table: usize, changes: Changes) -> Result<()> {
+        let OpenLoad { task, load, .. } = &mut self.loads[table];
+        load.merge(0, &task.table().columns, PendingRows::Changed(changes))
+            .await
+    }
+}
+
+/// A load applies all its rows as a set, when the writes end.
+#[async_trait]
+impl Sets for TableByTable {
+    async fn stage(&mut self, table: usize, rows: Encoded) -> Result<()> {
+        self.write(table, rows).await
+    }
+
+    async fn spare(&mut self, table: usize, spared: Spared) -> Result<()> {
+        self.loads[table].load.spare(spared).await
+    }
+
+    async fn apply(&mut self, _tables: &[usize]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait]
 impl Transaction for TableByTable {
+    async fn end_writes(&mut self) -> Result<()> {
+        // A load may wait for its table's turn, so all transactions go in one order.
+        let mut loads = Vec::from_iter(self.loads.iter_mut().filter(|open| open.changes.is_none()));
+        loads.sort_by(|a, b| a.task.table().name.cmp(&b.task.table().name));
+        for open in loads {
+            open.changes = Some(open.load.apply().await?.pop().unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn row_changes(&self, table: usize) -> RowChanges {
+        self.loads[table].changes.unwrap_or_default()
+    }
+
     async fn commit(mut self: Box<Self>, commit: Commit, _: CancellationToken) -> Result<Receipt> {
         let committed = self.commit_each(commit).await;
         // This clears away only what was not committed.

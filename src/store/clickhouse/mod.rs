@@ -47,6 +47,7 @@ use super::{
 use crate::{
     error::Result,
     schema::{Column, TableName},
+    spec::Maintenance,
 };
 
 pub(super) const KIND: StoreKind = StoreKind {
@@ -87,6 +88,7 @@ impl Store for ClickHouse {
         Capabilities {
             abilities: by_table::abilities(),
             low_cardinality: true,
+            lists_other_databases: true,
             max_name_bytes: 200,
             ..Capabilities::LEAST
         }
@@ -134,6 +136,24 @@ impl Store for ClickHouse {
         TableLedger::new(&self.client, &table)
             .delete_expired(Utc::now())
             .await
+    }
+
+    async fn maintain(&self, tables: &[TableName], done: &mut Maintenance) -> Result<()> {
+        self.client.probe().await?;
+        let is_here = |table: &&TableName| {
+            tables.len() == 1
+                || table
+                    .schema
+                    .as_deref()
+                    .is_none_or(|own| own == self.client.database())
+        };
+        // The catalogue lists other databases too.
+        for table in tables.iter().filter(is_here) {
+            self.forget_expired(table).await?;
+            let ledger = TableLedger::new(&self.client, table);
+            done.dropped_staging_tables += staging::drop_abandoned(&ledger).await?;
+        }
+        Ok(())
     }
 
     async fn migrate(&self, migration: &Migration) -> Result<bool> {

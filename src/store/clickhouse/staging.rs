@@ -170,8 +170,9 @@ async fn drop_persistently(client: Arc<ClickHouseClient>, stage: TableName) {
     tokio::time::timeout(DROPPING_TIME, dropping).await.ok();
 }
 
-/// Drops the staging tables that ended imports have left for the ledger's table.
-async fn drop_abandoned(ledger: &TableLedger<'_>) -> Result<()> {
+/// Drops the staging tables that ended imports have left for the ledger's table, and gives how many
+/// they were.
+pub(super) async fn drop_abandoned(ledger: &TableLedger<'_>) -> Result<u64> {
     let prefix = ledger.staging_prefix();
     let mut abandoned = Vec::new();
     for [name, activity] in ledger.client.rows(&activity_query(ledger)).await? {
@@ -191,10 +192,10 @@ async fn drop_abandoned(ledger: &TableLedger<'_>) -> Result<()> {
         // An import may have taken a turn before it ended, and that turn needs the rows.
         ledger.settle().await?;
     }
-    for name in abandoned {
-        ledger.drop_if_allowed(&name).await?;
+    for name in &abandoned {
+        ledger.drop_if_allowed(name).await?;
     }
-    Ok(())
+    Ok(abandoned.len() as u64)
 }
 
 /// Selects each staging table's name, and `silent` if the table has not changed for [`SILENCE`].

@@ -15,6 +15,7 @@ use super::{
         RECORD, application,
     },
     protocol::{CLUSTERING, FeatureUsage, TableProtocol},
+    replacement::Replacement,
     table::TableVersion,
     types,
 };
@@ -38,6 +39,10 @@ pub(super) struct NewVersion {
     pub records: Vec<CommitRecord>,
     pub advances: Vec<Arc<Advance>>,
     pub added: Vec<Add>,
+    /// Some if the added files take the place of some stored ones.
+    pub replacement: Option<Replacement>,
+    /// The `txn`s that an undo sets back.
+    pub restored: TxnVersions,
 }
 
 impl NewVersion {
@@ -68,14 +73,15 @@ impl NewVersion {
             actions.extend(keys.id().map(|id| ledger::action(KEY_INDEX, id)));
             actions.push(ledger::action(KEY_INDEX_UNTIL, keys.until()));
         }
-        let replaced = match before {
-            Some(before) if self.task.replaces() => Some(before.state().await?.clone()),
-            _ => None,
+        let cleared = match &table {
+            Some(table) if self.task.replaces() => table.files(|_| true).await?,
+            _ => Vec::new(),
         };
         // A table may have very many files.
         blocking::run(move || {
-            if let Some((table, state)) = table.zip(replaced) {
-                actions.extend(table.removals(&state)?);
+            actions.extend(cleared.into_iter().map(|file| file.removal));
+            if let Some(replacement) = &self.replacement {
+                actions.extend_from_slice(&replacement.removals);
             }
             actions.extend(
                 self.added
@@ -91,23 +97,23 @@ impl NewVersion {
     async fn commit_info(&self, table: Option<&TableVersion>) -> Result<Value> {
         let now = Utc::now().timestamp_millis();
         let replaces = self.task.replaces();
-        let operation = match self.migration() {
-            Some(_) => "UPDATE SCHEMA",
-            None => "WRITE",
-        };
-        let mode = match table {
-            Some(_) if replaces => "Overwrite",
-            _ => "Append",
+        let (operation, parameters) = match (self.migration(), &self.replacement) {
+            (Some(_), _) => ("UPDATE SCHEMA", json!({ "mode": "Append" })),
+            (_, Some(files)) if files.changes_rows => ("MERGE", json!({})),
+            (_, Some(_)) => ("OPTIMIZE", json!({})),
+            _ if replaces && table.is_some() => ("WRITE", json!({ "mode": "Overwrite" })),
+            _ => ("WRITE", json!({ "mode": "Append" })),
         };
         let mut info = json!({
             "timestamp": now,
             "operation": operation,
-            "operationParameters": { "mode": mode },
-            "isBlindAppend": !replaces,
+            "operationParameters": parameters,
+            "isBlindAppend": !replaces && self.replacement.is_none(),
             "engineInfo": concat!("weirgate/", env!("CARGO_PKG_VERSION")),
             "txnId": uuid::Uuid::now_v7().to_string(),
         });
         match self.records.as_slice() {
+            [] => {}
             [only] => info[RECORD] = json!(only),
             several => info[GROUP_RECORDS] = json!(several),
         }
@@ -158,6 +164,11 @@ impl NewVersion {
                     metadata["configuration"][property] = value.as_str().into();
                 }
             }
+            if let Change::WidenColumn { column, to, .. } = change {
+                for field in fields.iter_mut().filter(|field| field["name"] == *column) {
+                    types::widen(field, *to);
+                }
+            }
             fields.extend(change.new_columns().iter().map(types::field));
         }
         if let Some(applied) = self.migration() {
@@ -182,6 +193,7 @@ impl NewVersion {
             Some(table) => table.undated_transactions().await?.clone(),
             None => TxnVersions::new(),
         };
+        versions.extend(self.restored.clone());
         versions.insert(LASTING.to_owned(), version);
         if self.task.replaces() {
             versions.insert(CLEARED.to_owned(), version);

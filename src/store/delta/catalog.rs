@@ -11,18 +11,17 @@ use std::{
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use serde_json::Value;
 
 use super::{
     client::{DeltaClient, LOG},
     keys,
     ledger::{
-        CLEARED, CREATED, GROUP_RECORDS, MIGRATION, RECORD, application, file_applications,
-        position_applications,
+        CLEARED, CREATED, FORGOTTEN, MIGRATION, application, file_applications,
+        position_applications, records_in,
     },
-    read, statements,
+    read, rewrite, statements,
     table::TableVersion,
-    types,
+    types, values,
 };
 use crate::{
     error::{Result, error, fail},
@@ -31,7 +30,7 @@ use crate::{
     spec::{Mode, Receipt},
     store::{
         Advance, Batches, Catalog, CheckpointName, KeyUse, OWN_PREFIX, Position, Selection,
-        StoredTable,
+        StoredTable, TableWrite,
         by_table::{self, CommitRecord},
         loaded::{FilePlace, LoadedFile},
         migrations::Applied,
@@ -63,6 +62,27 @@ impl DeltaCatalog {
         Ok(self.tables[name].clone())
     }
 
+    pub async fn existing(&mut self, name: &TableName) -> Result<Arc<TableVersion>> {
+        let table = self.table(&name.name).await?;
+        table.ok_or_else(|| error!(NotFound, "there is no table {name}"))
+    }
+
+    /// Refuses a write that would change some rows of a table which allows no such thing.
+    pub async fn check_may_rewrite(&mut self, write: &TableWrite) -> Result<()> {
+        if rewrite::is_needed(write)
+            && !write.replaces_rows()
+            && let Some(table) = self.table(&write.name.name).await?
+            && let Some(why) = table.why_rows_are_fixed()
+        {
+            let name = &write.name;
+            fail!(
+                StoreRefused,
+                "rows of table {name} cannot be changed or deleted: {why}"
+            );
+        }
+        Ok(())
+    }
+
     /// Users' tables, in order of name.
     async fn all(&mut self) -> Result<Vec<Arc<TableVersion>>> {
         let mut folders = self.client.folders().await?;
@@ -89,7 +109,7 @@ impl DeltaCatalog {
         let loaded = self
             .version_of(&table.name, &application("content", mark))
             .await?;
-        Ok(loaded.is_some() && loaded >= self.version_of(&table.name, CLEARED).await?)
+        Ok(loaded > Some(FORGOTTEN) && loaded >= self.version_of(&table.name, CLEARED).await?)
     }
 
     pub async fn positions(
@@ -153,15 +173,6 @@ impl DeltaCatalog {
         }
         Ok(())
     }
-}
-
-/// Empty for a commit that weirgate did not make.
-fn records_in(commit_info: &mut Value) -> Result<Vec<CommitRecord>> {
-    let records = match commit_info.get_mut(GROUP_RECORDS).map(Value::take) {
-        Some(Value::Array(records)) => records,
-        _ => Vec::from_iter(commit_info.get_mut(RECORD).map(Value::take)),
-    };
-    records.into_iter().map(CommitRecord::parse).collect()
 }
 
 /// Where a commit stands among those of all tables. The order of the fields is the sort order.
@@ -248,7 +259,7 @@ impl Catalog for DeltaCatalog {
         let Some(table) = self.table(&name.name).await? else {
             return Ok(None);
         };
-        let columns = Vec::from_iter(table.fields()?.iter().map(types::stored));
+        let mut columns = Vec::from_iter(table.fields()?.iter().map(types::stored));
         let partition_by = table.metadata().partition_columns().to_vec();
         let mut refusals = Vec::new();
         if let Some(why) = table.protocol.why_unwritable(&table.usage) {
@@ -265,6 +276,16 @@ impl Catalog for DeltaCatalog {
             }
         }
         let ours = table.property(CREATED).is_some();
+        let can_rewrite = table.why_rows_are_fixed().is_none()
+            && columns
+                .iter()
+                .all(|column| types::in_files(column).is_some());
+        for column in &mut columns {
+            // Format version 1 marks no column as inferred, and so any of its tables' may be.
+            column.is_fixed =
+                !column.inferred || !can_rewrite || partition_by.contains(&column.name);
+            column.inferred |= ours;
+        }
         Ok(Some(StoredTable {
             columns,
             ours,
@@ -376,10 +397,14 @@ impl Catalog for DeltaCatalog {
         let Selection::Table(stored) = selection else {
             fail!(Usage, "Delta has no SQL of its own; name a table")
         };
-        let table = self
-            .table(&stored.name.name)
-            .await?
-            .ok_or_else(|| error!(NotFound, "there is no table {}", stored.name))?;
-        read::read(self.client.clone(), stored, &table, table.state().await?)
+        read::read(stored, &self.existing(&stored.name).await?).await
+    }
+
+    async fn exceeds_float(&mut self, table: &TableName, column: &str) -> Result<bool> {
+        values::exceeds_float(&self.existing(table).await?, column).await
+    }
+
+    async fn has_values(&mut self, table: &TableName, column: &str) -> Result<bool> {
+        values::has_values(&self.existing(table).await?, column).await
     }
 }

@@ -19,7 +19,10 @@ use object_store::{
 use tokio::{runtime::Handle, sync::OnceCell};
 use url::Url;
 
-use super::{key_run::KeyRun, known::KnownVersion};
+use super::{
+    data_file::DataFile, key_run::KeyRun, known::KnownVersion, live_file::LiveFile,
+    writers::LocalWriters,
+};
 use crate::{
     blocking,
     error::{Error, Result, error, fail},
@@ -82,6 +85,7 @@ pub(super) struct DeltaClient {
     pub known: Lately<KnownVersion>,
     /// The start of each run of keys that was searched last.
     pub key_prefixes: Lately<HashMap<KeyRun, Bytes>>,
+    pub writers: LocalWriters,
 }
 
 impl DeltaClient {
@@ -118,6 +122,7 @@ impl DeltaClient {
             honours_conditions: OnceCell::new(),
             known: Lately::new(REMEMBERED_FOR, REMEMBERED_TABLES),
             key_prefixes: Lately::new(REMEMBERED_FOR, REMEMBERED_TABLES),
+            writers: LocalWriters::new(),
         })
     }
 
@@ -136,6 +141,14 @@ impl DeltaClient {
 
     pub fn objects(&self, table: &str) -> Result<Arc<dyn ObjectStore>> {
         self.within(Some(table))
+    }
+
+    pub fn data_file(&self, table: &str, file: &LiveFile) -> Result<DataFile> {
+        Ok(DataFile {
+            objects: self.objects(table)?,
+            path: file.path.clone(),
+            size: file.size,
+        })
     }
 
     /// Delta's kernel decodes a path twice, and so would look for `a%20b` in `a b`. So the kernel

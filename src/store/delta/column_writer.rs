@@ -26,7 +26,8 @@ pub(super) enum FirstEncoding {
 
 pub(super) enum ColumnWriter {
     Own(Box<FlatColumn>),
-    Library(Box<ArrowColumnWriter>),
+    /// One writer for each leaf, of which a nested column may have several.
+    Library(Vec<ArrowColumnWriter>),
 }
 
 impl ColumnWriter {
@@ -34,22 +35,22 @@ impl ColumnWriter {
         field: &Field,
         described: ColumnDescPtr,
         first: FirstEncoding,
-        library: ArrowColumnWriter,
+        library: Vec<ArrowColumnWriter>,
     ) -> Self {
         if USES_OWN_ENCODER && FlatColumn::takes(field.data_type()) {
             let mut column = FlatColumn::new(described);
             column.is_plain = first == FirstEncoding::Plain;
             return Self::Own(Box::new(column));
         }
-        Self::Library(Box::new(library))
+        Self::Library(library)
     }
 
     pub fn write(&mut self, field: &Field, array: &ArrayRef) -> Result<()> {
         match self {
             Self::Own(column) => column.write(array),
-            Self::Library(column) => {
-                for leaf in compute_leaves(field, array)? {
-                    column.write(&leaf)?;
+            Self::Library(writers) => {
+                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, array)?) {
+                    writer.write(&leaf)?;
                 }
                 Ok(())
             }
@@ -59,7 +60,7 @@ impl ColumnWriter {
     pub fn memory_size(&self) -> usize {
         match self {
             Self::Own(column) => column.memory_size(),
-            Self::Library(column) => column.memory_size(),
+            Self::Library(writers) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
         }
     }
 
@@ -74,7 +75,9 @@ impl ColumnWriter {
     pub fn append_to(self, group: &mut SerializedRowGroupWriter<impl Write + Send>) -> Result<()> {
         match self {
             Self::Own(column) => column.append_to(group),
-            Self::Library(column) => column.close()?.append_to_row_group(group),
+            Self::Library(writers) => writers
+                .into_iter()
+                .try_for_each(|writer| writer.close()?.append_to_row_group(group)),
         }
     }
 }

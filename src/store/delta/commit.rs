@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use deltalake_core::{DeltaResult, DeltaTable, checkpoints, table::config::TablePropertiesExt};
 
 use super::{
@@ -33,6 +34,8 @@ const TRIES: usize = 1000;
 const SETTLING_TRIES: usize = 8;
 /// No further try of such a put begins after this time.
 const SETTLING_TIME: Duration = Duration::from_secs(60);
+/// How long a data file may wait for its commit.
+pub(super) const LONGEST_LOAD: Duration = Duration::from_secs(71 * 3600);
 const CHECKPOINT_INTERVAL: u64 = 10;
 /// Groups commit many times a second, and a checkpoint costs as much as the table has files.
 const GROUP_CHECKPOINT_INTERVAL: u64 = 100;
@@ -68,7 +71,9 @@ pub(super) async fn commit(
     let rivals = Awaited::lock(rivals).patiently();
     let mut wait = Wait::begin();
     let mut backoff = Backoff::for_contention();
+    let mut checked = new.replacement.as_ref().map_or(0, |files| files.version);
     for _ in 0..TRIES {
+        check_files_are_fresh(new)?;
         let mut catalog = DeltaCatalog::new(client.clone());
         if let Some(advance) = &task.plan.advance {
             catalog.check_steps(advance).await?;
@@ -77,6 +82,13 @@ pub(super) async fn commit(
             return Err(task.overtaken());
         }
         let previous = catalog.table(&name.name).await?;
+        if let Some((replacement, table)) = new.replacement.as_ref().zip(previous.as_ref()) {
+            let since = checked + 1..=table.version;
+            if table.version < checked || !replacement.outlasts(client, &name.name, since).await? {
+                return Err(task.overtaken());
+            }
+            checked = table.version;
+        }
         if let Some(table) = previous.as_ref().filter(|_| task.is_group) {
             table.remember().await?;
             if let Some(outcome) = obstacle(members, table, &mut catalog).await? {
@@ -97,6 +109,27 @@ pub(super) async fn commit(
         Conflict,
         "other writers keep committing to table {name} first; nothing was stored, so run it again"
     )
+}
+
+/// A vacuum takes an older file that the log does not name for a killed import's.
+fn check_files_are_fresh(new: &NewVersion) -> Result<()> {
+    let oldest = new.added.iter().map(|file| file.modification_time).min();
+    let since = oldest.and_then(DateTime::from_timestamp_millis);
+    if since.is_some_and(|since| since + LONGEST_LOAD < Utc::now()) {
+        let (name, longest) = (
+            &new.task.table().name,
+            humantime::format_duration(LONGEST_LOAD),
+        );
+        fail!(
+            Limit,
+            [
+                "the files for table {name} have waited {longest} for their commit, and may be vacuumed; ",
+                "nothing was stored, so commit in parts with ",
+                option("transaction_rows")
+            ]
+        );
+    }
+    Ok(())
 }
 
 /// Why the members cannot follow this version of the table, if they cannot.
@@ -226,15 +259,23 @@ pub(super) async fn tidy(new: &NewVersion, previous: &TableVersion, keys: Option
     let cleans = (expires || !new.advances.is_empty())
         && version.is_multiple_of(interval.saturating_mul(checkpoints_a_cleanup));
     if version.is_multiple_of(interval)
-        && let Err(cause) = client.ask(write_checkpoint(previous, cleans)).await
+        && let Err(cause) = client
+            .ask(write_checkpoint(previous, version, cleans))
+            .await
     {
         tracing::warn!(error = %cause, "no checkpoint was written");
     }
 }
 
-async fn write_checkpoint(previous: &TableVersion, cleans: bool) -> DeltaResult<()> {
-    let mut table = DeltaTable::new(previous.log.clone());
-    table.load_version(previous.next_version()).await?;
+/// Removes the log's entries that are past the table's retention.
+pub(super) async fn clean_log(table: &TableVersion) -> Result<()> {
+    let cleaning = write_checkpoint(table, table.version, true);
+    table.client.ask(cleaning).await
+}
+
+async fn write_checkpoint(of: &TableVersion, version: u64, cleans: bool) -> DeltaResult<()> {
+    let mut table = DeltaTable::new(of.log.clone());
+    table.load_version(version).await?;
     checkpoints::create_checkpoint(&table, None).await?;
     if cleans
         && table

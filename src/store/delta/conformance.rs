@@ -3,5 +3,5 @@ use crate::store::conformance::{Fixture, suite};
 suite!(
     on_disk,
     Fixture::at(|folder| format!("delta:{folder}/lake")),
-    [checkpoints]
+    [changes, checkpoints]
 );

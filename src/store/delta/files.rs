@@ -33,7 +33,7 @@ use crate::{
     waiting::Wait,
 };
 
-const FILE_BYTES: usize = 128 << 20;
+pub(super) const FILE_BYTES: usize = 128 << 20;
 
 /// Each partition column's name and value.
 type FilePartition = Vec<(String, Option<String>)>;
@@ -100,7 +100,7 @@ impl DataFiles {
         &self.task.table().name.name
     }
 
-    fn memory(&self) -> usize {
+    pub fn memory(&self) -> usize {
         self.task.plan.memory.clamp(4 << 20, 256 << 20)
     }
 
@@ -120,7 +120,7 @@ impl DataFiles {
             self.partition_by.iter().chain(&self.task.table().order),
         );
         if keys.is_empty() {
-            return self.write_sorted(&batch);
+            return self.write_in_order(&batch);
         }
         let sorter = match self.sorter.take() {
             Some(sorter) => sorter,
@@ -153,7 +153,11 @@ impl DataFiles {
         self.partition_by.iter().map(value).collect()
     }
 
-    fn write_sorted(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// For rows that need no sort, since each partition's come together.
+    pub fn write_in_order(&mut self, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
         let keys = Self::positions(batch, &self.partition_by);
         let data = batch.project(&Vec::from_iter(
             (0..batch.num_columns()).filter(|at| !keys.contains(at)),
@@ -173,7 +177,9 @@ impl DataFiles {
         for rows in runs {
             let partition = self.partition_of(&batch.slice(rows.start, 1))?;
             let fits_open_file = self.open.as_ref().is_some_and(|open| {
-                open.partition == partition && open.parquet.bytes_written() < FILE_BYTES
+                open.partition == partition
+                    && open.parquet.bytes_written() < FILE_BYTES
+                    && open.parquet.schema == data.schema()
             });
             if !fits_open_file {
                 self.close_file()?;
@@ -284,17 +290,27 @@ impl DataFiles {
         })
     }
 
-    pub fn finish(&mut self) -> Result<Vec<Add>> {
+    /// Writes all rows so far, so that later ones share no file with them.
+    pub fn end_file(&mut self) -> Result<()> {
         if let Some(sorter) = self.sorter.take() {
-            sorter.finish(&mut |batch| self.write_sorted(&batch))?;
+            sorter.finish(&mut |batch| self.write_in_order(&batch))?;
         }
-        self.close_file()?;
+        self.close_file()
+    }
+
+    pub fn finish(&mut self) -> Result<Vec<Add>> {
+        self.end_file()?;
         Ok(std::mem::take(&mut self.added))
     }
 
-    /// For when the log names the files, or may.
-    pub fn keep(&mut self) {
-        self.written.clear();
+    /// For when the log names the files, or may. It gives their paths.
+    pub fn keep(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.written)
+    }
+
+    /// Undoes [`Self::keep`].
+    pub fn give_up(&mut self, paths: Vec<String>) {
+        self.written = paths;
     }
 }
 

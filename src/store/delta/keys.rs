@@ -88,6 +88,10 @@ async fn versions_in(table: &TableVersion, keys: &[&str]) -> Result<Vec<Option<u
     for (key, version) in keys.iter().zip(&mut versions) {
         let lasting = table.version_of(&application("key", key)).await?;
         *version = lasting.map(i64::cast_unsigned).max(*version);
+        if let Some(used) = *version {
+            let freed = table.version_of(&application("freed", key)).await?;
+            version.take_if(|_| freed >= Some(used.cast_signed()));
+        }
     }
     Ok(versions)
 }

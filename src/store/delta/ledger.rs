@@ -21,7 +21,11 @@ use super::{
     data_file::DataFile,
     known::{PREFIX, TxnVersions},
 };
-use crate::{convert::typed::cast, error::Result, store::loaded::FilePlace};
+use crate::{
+    convert::typed::cast,
+    error::Result,
+    store::{by_table::CommitRecord, loaded::FilePlace},
+};
 
 /// The table property that says that weirgate created the table.
 pub(super) const CREATED: &str = "weirgate.created";
@@ -40,6 +44,8 @@ pub(super) const CLEARED: &str = "weirgate-cleared";
 /// The `txn` that says that all of weirgate's `txn`s are dated. Every commit has it, so that a
 /// reader finds it at once.
 pub(super) const LASTING: &str = "weirgate-lasting";
+/// The version of a mark whose job was undone, since no `txn` can be removed.
+pub(super) const FORGOTTEN: i64 = -1;
 pub(super) const RETENTION: &str = "delta.setTransactionRetentionDuration";
 /// 9999-01-01, in milliseconds.
 const FAR_AHEAD: i64 = 253_370_764_800_000;
@@ -65,6 +71,15 @@ pub(super) fn position_applications(source: &str, part: i32) -> [String; 2] {
 
 pub(super) fn action(application: &str, version: i64) -> Value {
     json!({ "txn": { "appId": application, "version": version, "lastUpdated": FAR_AHEAD } })
+}
+
+/// Empty for a commit that weirgate did not make.
+pub(super) fn records_in(commit_info: &mut Value) -> Result<Vec<CommitRecord>> {
+    let records = match commit_info.get_mut(GROUP_RECORDS).map(Value::take) {
+        Some(Value::Array(records)) => records,
+        _ => Vec::from_iter(commit_info.get_mut(RECORD).map(Value::take)),
+    };
+    records.into_iter().map(CommitRecord::parse).collect()
 }
 
 /// A commit, or a checkpoint of Delta's log, or a part of such a checkpoint.

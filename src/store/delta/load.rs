@@ -7,20 +7,30 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use deltalake_core::kernel::Add;
 use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     actions::NewVersion,
+    catalog::DeltaCatalog,
     client::DeltaClient,
     commit::{self, LogOutcome},
+    file_reader::FileReader,
     files::DataFiles,
+    known::TxnVersions,
+    replacement::Replacement,
+    rewrite::{self, Rewrite},
+    table::TableVersion,
     types::{self, ZONELESS},
+    upkeep,
+    writers::RewriteTurn,
 };
 use crate::{
-    error::{ErrorKind, Result},
+    error::{Error, ErrorKind, Result},
     phrase::{Phrase, option, phrase},
     schema::Change,
     store::{
-        Advance, GroupMember, GroupOutcome, TableWrite,
+        Advance, Encoded, GroupMember, GroupOutcome, PendingRows, RowChanges, Spared, StoredColumn,
+        TableWrite,
         blocking::Blocking,
         by_table::{CommitRecord, TableLoad, TableTask},
     },
@@ -29,23 +39,118 @@ use crate::{
 pub(super) struct DeltaLoad {
     client: Arc<DeltaClient>,
     task: TableTask,
-    files: Blocking<DataFiles>,
+    output: Blocking<LoadOutput>,
     /// The last write, which goes on while the next rows are made ready.
     writing: Option<JoinHandle<Result<()>>>,
     added: Vec<Add>,
+    replacement: Option<Replacement>,
+    /// As [`NewVersion::restored`].
+    pub restored: TxnVersions,
+    turn: Option<RewriteTurn>,
+    stop: CancellationToken,
+    stop_if_dropped: DropGuard,
+}
+
+/// Where a load's thread puts the rows.
+struct LoadOutput {
+    files: DataFiles,
+    rewrite: Option<Rewrite>,
+}
+
+impl LoadOutput {
+    fn rewrite(&mut self) -> Result<&mut Rewrite> {
+        let rewrite = self.rewrite.as_mut();
+        rewrite.ok_or_else(|| Error::internal("the load only adds rows"))
+    }
+
+    fn write(&mut self, member: usize, columns: &[StoredColumn], rows: PendingRows) -> Result<()> {
+        let added = match rows {
+            PendingRows::Whole(rows) if self.rewrite.is_none() => Some(rows.into_batch()?),
+            rows => self.rewrite()?.stage(member, columns, rows)?,
+        };
+        added.map_or(Ok(()), |rows| self.files.write(rows))
+    }
 }
 
 impl DeltaLoad {
     pub fn new(client: Arc<DeltaClient>, task: TableTask) -> Result<Self> {
-        let partition_by = partition_columns(task.table());
-        let files = Blocking::new(DataFiles::new(client.clone(), task.clone(), partition_by))?;
+        let write = task.table();
+        let files = DataFiles::new(client.clone(), task.clone(), partition_columns(write));
+        let rewrite = rewrite::is_needed(write).then(|| Rewrite::new(write, files.memory()));
+        let rewrite = rewrite.transpose()?;
+        let stop = CancellationToken::new();
         Ok(Self {
             client,
             task,
-            files,
+            output: Blocking::new(LoadOutput { files, rewrite })?,
             writing: None,
             added: Vec::new(),
+            replacement: None,
+            restored: TxnVersions::new(),
+            turn: None,
+            stop_if_dropped: stop.clone().drop_guard(),
+            stop,
         })
+    }
+
+    async fn latest_version(&self) -> Result<Option<Arc<TableVersion>>> {
+        let name = &self.task.table().name.name;
+        let table = TableVersion::open(self.client.clone(), name).await?;
+        Ok(table.map(Arc::new))
+    }
+
+    async fn rewrite(&mut self) -> Result<Vec<RowChanges>> {
+        let mut table = None;
+        if !self.task.replaces() {
+            let name = &self.task.table().name.name;
+            self.turn = Some(self.client.writers.turn_to_rewrite(name).await);
+            let mut catalog = DeltaCatalog::new(self.client.clone());
+            if self.task.is_stale(&mut catalog).await? {
+                return Err(self.task.overtaken());
+            }
+            table = catalog.table(name).await?;
+        }
+        let seal = |output: &mut LoadOutput| {
+            let rewrite = output.rewrite()?;
+            Ok((Arc::new(rewrite.seal()?), rewrite.columns.clone()))
+        };
+        let (filter, columns) = self.output.call(seal).await?;
+        let files = match (&table, filter.clone()) {
+            (Some(table), filter) => table.files(move |facts| filter.takes(facts)).await?,
+            (None, _) => Vec::new(),
+        };
+        let reader = FileReader::new(self.client.clone(), columns, self.stop.clone());
+        let applying = self.output.call(move |output| {
+            let rewrite = output.rewrite.take();
+            let rewrite = rewrite.ok_or_else(|| Error::internal("rows are applied twice"))?;
+            let rewritten = rewrite.apply(&reader, &files, Some(&mut output.files));
+            Ok((rewritten, files))
+        });
+        let (rewritten, files) = applying.await?;
+        let Some(table) = table else {
+            return Ok(rewritten?.counts);
+        };
+        let is_replaced = |at| {
+            rewritten
+                .as_ref()
+                .is_ok_and(|done| done.replaced.contains(&at))
+        };
+        let replacement = Replacement::new(table.version, filter, files, is_replaced);
+        // A file that could not be read may have been replaced and vacuumed meanwhile.
+        if rewritten.is_err()
+            && let Ok(Some(latest)) = self.latest_version().await
+            && !replacement
+                .outlasts(
+                    &self.client,
+                    &table.name,
+                    table.next_version()..=latest.version,
+                )
+                .await?
+        {
+            return Err(self.task.overtaken());
+        }
+        self.replacement = Some(replacement);
+        Ok(rewritten?.counts)
     }
 
     async fn await_last_write(&mut self) -> Result<()> {
@@ -56,11 +161,8 @@ impl DeltaLoad {
     }
 
     async fn keep_files(&self) -> Result<()> {
-        let keep = |files: &mut DataFiles| {
-            files.keep();
-            Ok(())
-        };
-        self.files.call(keep).await
+        self.output.call(|output| Ok(output.files.keep())).await?;
+        Ok(())
     }
 
     async fn commit_records(
@@ -74,12 +176,16 @@ impl DeltaLoad {
             records,
             advances,
             added: std::mem::take(&mut self.added),
+            replacement: self.replacement.take(),
+            restored: std::mem::take(&mut self.restored),
         });
         match commit::commit(&self.client, &new, members).await {
             Ok(LogOutcome::Committed { previous, keys }) => {
                 self.keep_files().await?;
+                self.turn = None;
                 if let Some(previous) = previous {
                     commit::tidy(&new, &previous, keys).await;
+                    upkeep::after_commit(&previous);
                 }
                 Ok(GroupOutcome::Committed)
             }
@@ -115,15 +221,47 @@ fn gets_first_zoneless_column(table: &TableWrite) -> bool {
 #[async_trait]
 impl TableLoad for DeltaLoad {
     async fn write(&mut self, rows: RecordBatch) -> Result<()> {
+        let rows = PendingRows::Whole(Encoded::Batch(rows));
+        self.merge(0, &[], rows).await
+    }
+
+    async fn merge(
+        &mut self,
+        member: usize,
+        columns: &[StoredColumn],
+        rows: PendingRows,
+    ) -> Result<()> {
         self.await_last_write().await?;
-        let write = self.files.call(move |files| files.write(rows));
+        let columns = columns.to_vec();
+        let write = self
+            .output
+            .call(move |output| output.write(member, &columns, rows));
         self.writing = Some(tokio::spawn(write));
         Ok(())
     }
 
-    async fn finish(&mut self) -> Result<Vec<Phrase>> {
+    async fn spare(&mut self, spared: Spared) -> Result<()> {
+        self.output
+            .call(|output| output.rewrite()?.spare(spared))
+            .await
+    }
+
+    async fn apply(&mut self) -> Result<Vec<RowChanges>> {
         self.await_last_write().await?;
-        self.added = self.files.call(DataFiles::finish).await?;
+        let mut counts = vec![RowChanges::default()];
+        if rewrite::is_needed(self.task.table()) {
+            counts = self.rewrite().await?;
+        }
+        if self.task.table().apply.clears()
+            && let Some(table) = self.latest_version().await?
+        {
+            counts[0].deleted = table.count_rows().await?;
+        }
+        Ok(counts)
+    }
+
+    async fn finish(&mut self) -> Result<Vec<Phrase>> {
+        self.added = self.output.call(|output| output.files.finish()).await?;
         let table = self.task.table();
         if !gets_first_zoneless_column(table) {
             return Ok(Vec::new());
@@ -154,6 +292,7 @@ impl TableLoad for DeltaLoad {
     }
 
     async fn clear_away(self: Box<Self>) {
-        self.files.close().await;
+        drop(self.stop_if_dropped);
+        self.output.close().await;
     }
 }

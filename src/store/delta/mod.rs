@@ -1,30 +1,44 @@
 //! Delta Lake, in a folder or on object storage. A table is a folder, and an import is one entry
 //! of the table's log.
 //!
-//! A [`load`] writes Parquet [`files`], and a [`commit`] puts the log entry that names them.
+//! A [`load`] writes Parquet [`files`], and a [`commit`] puts the log entry that names them. A
+//! [`rewrite`] changes stored rows, and [`upkeep`] compacts and vacuums.
 
 mod actions;
 mod catalog;
 mod client;
 mod column_writer;
 mod commit;
+mod compaction;
 mod data_file;
 mod encoder;
+mod file_columns;
+mod file_reader;
 mod files;
 mod key_index;
 mod key_run;
 mod keys;
 mod known;
 mod ledger;
+mod live_file;
 mod load;
 mod parquet_file;
 mod protocol;
 mod read;
+mod rehearsal;
+mod replacement;
+mod rewrite;
+mod skipping;
 mod sort;
 mod statements;
 mod statistics;
 mod table;
 mod types;
+mod undo;
+mod upkeep;
+mod vacuum;
+mod values;
+mod writers;
 
 #[cfg(test)]
 mod conformance;
@@ -37,13 +51,16 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use catalog::DeltaCatalog;
 use client::{DeltaClient, LakePlace};
+use compaction::Thoroughness;
 use load::DeltaLoad;
+use rehearsal::DeltaRehearsal;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember, GroupOutcome,
-    Position, Store, StoreHandle, StoreKind, StoredColumn, Transaction, WritePlan,
+    Position, Rehearsal, Store, StoreHandle, StoreKind, StoredColumn, TableWrite, Transaction,
+    WritePlan,
     by_table::{self, SweepSchedule, TableLoad, TableStore, TableTask},
     identity,
     migrations::Migration,
@@ -51,7 +68,7 @@ use super::{
 use crate::{
     error::Result,
     schema::{Column, TableName},
-    spec::address,
+    spec::{Maintenance, Receipt, address},
 };
 
 pub(super) const KIND: StoreKind = StoreKind {
@@ -105,7 +122,9 @@ impl Store for Delta {
 
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            abilities: by_table::abilities(),
+            abilities: by_table::merging_abilities(),
+            widens: true,
+            nested_columns: true,
             transactional_ddl: true,
             atomic_receipt: true,
             lays_out_files: true,
@@ -132,7 +151,27 @@ impl Store for Delta {
         if let Some(advance) = &plan.advance {
             catalog.check_steps(advance).await?;
         }
+        for table in &plan.tables {
+            catalog.check_may_rewrite(table).await?;
+        }
         by_table::begin(self, &mut catalog, plan).await
+    }
+
+    async fn rehearse(&self, tables: &[TableWrite]) -> Result<Box<dyn Rehearsal>> {
+        let mut catalog = self.delta_catalog().await?;
+        let mut versions = Vec::new();
+        for table in tables {
+            versions.push((table.clone(), catalog.existing(&table.name).await?));
+        }
+        Ok(Box::new(DeltaRehearsal::new(versions)?))
+    }
+
+    async fn maintain(&self, tables: &[TableName], done: &mut Maintenance) -> Result<()> {
+        let client = self.client().await?;
+        for table in tables {
+            upkeep::maintain(&client, table, Thoroughness::Full, done).await?;
+        }
+        Ok(())
     }
 
     async fn commit_group(
@@ -140,6 +179,19 @@ impl Store for Delta {
         members: &mut [GroupMember],
         _: &CancellationToken,
     ) -> Result<GroupOutcome> {
+        if let Some(write) = members
+            .iter()
+            .flat_map(|member| &member.plan.tables)
+            .find(|write| write.apply.merges())
+            && self
+                .delta_catalog()
+                .await?
+                .check_may_rewrite(write)
+                .await
+                .is_err()
+        {
+            return Ok(GroupOutcome::Refused);
+        }
         by_table::commit_group(self, members).await
     }
 
@@ -148,6 +200,10 @@ impl Store for Delta {
             return Ok(());
         }
         keys::sweep(&self.client().await?, &table.name).await
+    }
+
+    async fn undo(&self, undone: &Receipt, receipt: Receipt) -> Result<Receipt> {
+        undo::undo(&self.client().await?, undone, receipt).await
     }
 
     async fn migrate(&self, migration: &Migration) -> Result<bool> {

@@ -108,10 +108,17 @@ impl ParquetFile {
 
     fn start_group(&mut self) -> Result<()> {
         let group = self.writer.flushed_row_groups().len();
-        let library_writers = self.factory.create_column_writers(group)?;
-        for (at, library) in library_writers.into_iter().enumerate() {
-            let described = self.writer.schema_descr().column(at);
-            let field = self.schema.field(at);
+        let mut writers = self.factory.create_column_writers(group)?.into_iter();
+        let leaves = self.writer.schema_descr();
+        let mut leaf = 0;
+        for (at, field) in self.schema.fields().iter().enumerate() {
+            let described = leaves.column(leaf);
+            let later = leaf..leaves.num_columns();
+            let count = later
+                .take_while(|leaf| leaves.get_column_root_idx(*leaf) == at)
+                .count();
+            leaf += count;
+            let library = writers.by_ref().take(count).collect();
             let column = ColumnWriter::choose(field, described, self.encodings[at], library);
             self.columns.push(column);
         }

@@ -6,7 +6,7 @@ use super::types::native;
 use crate::{
     error::{Result, fail},
     phrase::option,
-    schema::{Change, Column, LogicalType},
+    schema::{Change, Column, LogicalType, NestedType},
 };
 
 /// Those of Delta's own properties that ask nothing of a writer which weirgate does not do.
@@ -46,9 +46,14 @@ pub(super) fn statement(table: &str, change: &Change) -> Result<String> {
                 "CREATE TABLE {table} (\n  {columns}\n) USING DELTA{partitions}{properties}"
             ))
         }
-        Change::WidenColumn { .. } | Change::AddIndex { .. } => fail!(
+        Change::WidenColumn { column, to, .. } => Ok(format!(
+            "ALTER TABLE {table} ALTER COLUMN {} TYPE {}",
+            quoted(column),
+            native(*to)
+        )),
+        Change::AddIndex { .. } => fail!(
             Schema,
-            "Delta has no indexes, and widens no column; this migration is for another store"
+            "Delta has no indexes; this migration is for another store"
         ),
     }
 }
@@ -107,7 +112,27 @@ fn quoted(name: &str) -> String {
 
 fn definition(column: &Column) -> String {
     let constraint = if column.required { " NOT NULL" } else { "" };
-    format!("{} {}{constraint}", quoted(&column.name), native(column.ty))
+    let ty = column
+        .nested
+        .as_ref()
+        .map_or_else(|| native(column.ty), nested_type);
+    format!("{} {ty}{constraint}", quoted(&column.name))
+}
+
+fn nested_type(nested: &NestedType) -> String {
+    match nested {
+        NestedType::Plain(ty) => native(*ty),
+        NestedType::List { item } => format!("array<{}>", nested_type(item)),
+        NestedType::Map { key, value } => format!("map<{}, {}>", native(*key), nested_type(value)),
+        NestedType::Struct { members } => {
+            let member =
+                |(name, ty): (&String, _)| format!("{}: {}", quoted(name), nested_type(ty));
+            format!(
+                "struct<{}>",
+                Vec::from_iter(members.iter().map(member)).join(", ")
+            )
+        }
+    }
 }
 
 /// Empty if there are no items.

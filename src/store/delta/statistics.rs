@@ -58,6 +58,9 @@ pub(super) fn of_file(
     let mut greatest = Vec::new();
     let mut nulls = Vec::new();
     for (at, field) in schema.fields().iter().enumerate().take(COLUMNS) {
+        if field.data_type().is_nested() {
+            continue;
+        }
         let name = serde_json::Value::from(field.name().as_str());
         let column = StatisticsConverter::try_new(field.name(), schema, described)
             .map_err(Error::internal)?;

@@ -16,9 +16,11 @@ use super::{
     client::DeltaClient,
     known::{KnownVersion, TableDefinition, TxnVersions},
     ledger,
+    live_file::{FileFacts, LiveFile},
     protocol::{FeatureUsage, TableProtocol},
 };
 use crate::{
+    blocking,
     error::{Error, Result},
     store::by_table,
 };
@@ -234,9 +236,21 @@ impl TableVersion {
         self.undated.get_or_try_init(find).await
     }
 
-    /// An action that removes each file. Readers match the action's path letter for letter, and
-    /// `deltalake-core` would encode the path anew.
-    pub fn removals(&self, state: &DeltaTableState) -> Result<Vec<Value>> {
+    /// The files that are `wanted`, oldest first.
+    pub async fn files(
+        self: &Arc<Self>,
+        wanted: impl Fn(&FileFacts) -> bool + Send + 'static,
+    ) -> Result<Vec<LiveFile>> {
+        let (table, state) = (self.clone(), self.state().await?.clone());
+        // A table may have very many files.
+        blocking::run(move || table.files_in(&state, &wanted)).await
+    }
+
+    fn files_in(
+        &self,
+        state: &DeltaTableState,
+        wanted: &dyn Fn(&FileFacts) -> bool,
+    ) -> Result<Vec<LiveFile>> {
         let added = state
             .add_actions_batches(false)
             .map_err(|cause| self.client.failure(&cause))?;
@@ -245,7 +259,7 @@ impl TableVersion {
             .filter_map(|batch| batch.column_by_name("path")?.as_string_opt::<i32>())
             .flatten()
             .flatten();
-        let mut removals = Vec::new();
+        let mut files = Vec::new();
         for file in state.log_data().iter() {
             let path = paths
                 .next()
@@ -253,10 +267,55 @@ impl TableVersion {
             let Some(path) = path else {
                 return Err(Error::internal("two lists of a table's files differ"));
             };
+            let facts = FileFacts {
+                partition_values: file.partition_values_map(),
+                stats: file.stats(),
+            };
+            if !wanted(&facts) {
+                continue;
+            }
+            // Readers match a removal's path letter for letter, and `deltalake-core` would encode
+            // the path anew.
             let mut removal = json!(Action::Remove(file.remove_action(true)));
             removal["remove"]["path"] = path.into();
-            removals.push(removal);
+            let vector = file.deletion_vector_descriptor();
+            files.push(LiveFile {
+                path: file.object_store_path(),
+                size: file.size().cast_unsigned(),
+                modified: file.modification_time(),
+                facts,
+                hidden_rows: vector.map(|vector| vector.cardinality.cast_unsigned()),
+                removal,
+            });
         }
-        Ok(removals)
+        files.sort_by(|a, b| (a.modified, &a.path).cmp(&(b.modified, &b.path)));
+        Ok(files)
+    }
+
+    pub async fn count_rows(self: &Arc<Self>) -> Result<u64> {
+        let mut rows = 0;
+        for file in self.files(|_| true).await? {
+            let written = match file.facts.statistics().num_records {
+                Some(rows) => rows,
+                None => {
+                    let mut data = self.client.data_file(&self.name, &file)?;
+                    let footer = self.client.ask(data.footer()).await?;
+                    footer.metadata().file_metadata().num_rows().cast_unsigned()
+                }
+            };
+            rows += written.saturating_sub(file.hidden_rows.unwrap_or(0));
+        }
+        Ok(rows)
+    }
+
+    /// Why none of the table's rows may be changed or deleted alone.
+    pub fn why_rows_are_fixed(&self) -> Option<&'static str> {
+        if self.usage.is_on("delta.appendOnly") {
+            Some("it is append-only")
+        } else if self.usage.is_on("delta.enableChangeDataFeed") {
+            Some("it has a change data feed, which weirgate does not write")
+        } else {
+            None
+        }
     }
 }

@@ -4,7 +4,7 @@
 use crate::{
     convert::fit::Forbidden,
     store::{
-        Capabilities, postgres,
+        Capabilities, ForeignKeys, postgres,
         sql::{AccessMode, Lock, SqlLevel},
     },
 };
@@ -58,6 +58,12 @@ impl SqlDialect {
             atomic_receipt: true,
             joins_by_index: self != Self::DuckDb,
             widens: !matches!(self, Self::Sqlite | Self::Other),
+            lists_other_databases: matches!(self, Self::MariaDb | Self::Other),
+            foreign_keys: match self {
+                Self::Postgres => ForeignKeys::AfterRows,
+                Self::MariaDb | Self::Sqlite => ForeignKeys::AtOnce,
+                Self::DuckDb | Self::Other => ForeignKeys::Never,
+            },
             max_columns,
             max_name_bytes,
             last_in_names: if self == Self::MariaDb {

@@ -29,6 +29,7 @@ use crate::{
         sql::{
             AccessMode, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax, apply, ddl,
             dml::DmlDialect,
+            tie_queries::{self, TieQueries},
         },
     },
 };
@@ -165,6 +166,16 @@ impl Session for PortableSession {
 
     fn ledger_schema(&self) -> Option<&str> {
         self.ledger_schema.as_deref()
+    }
+
+    fn tie_queries(&self) -> Option<&'static TieQueries> {
+        match self.dialect {
+            SqlDialect::Postgres => Some(&tie_queries::POSTGRES),
+            SqlDialect::Sqlite => Some(&tie_queries::SQLITE),
+            SqlDialect::MariaDb => Some(&tie_queries::MARIADB),
+            SqlDialect::DuckDb => Some(&tie_queries::DUCKDB),
+            SqlDialect::Other => None,
+        }
     }
 
     fn default_schema(&self) -> Option<&str> {

@@ -21,7 +21,7 @@ use crate::{
     schema::{Column, LogicalType},
     spec::address::masked,
     store::{
-        Capabilities, Encoded, GroupMember, StoreHandle, StoreKind, StoredColumn,
+        Capabilities, Encoded, ForeignKeys, GroupMember, StoreHandle, StoreKind, StoredColumn,
         sql::{AccessMode, AtOnce, Driver, IdentifiedBy, Session, SqlLevel, SqlStore},
     },
 };
@@ -87,6 +87,8 @@ impl Driver for Postgres {
         Capabilities {
             abilities: SqlLevel::Savepoints.abilities(),
             concurrent_writers: true,
+            foreign_keys: ForeignKeys::AfterRows,
+            exact_copies: true,
             owners: true,
             max_columns: 1600,
             max_name_bytes: 63,

@@ -29,8 +29,8 @@ pub(super) const BINARY_TRAILER: &[u8] = b"\xff\xff";
 /// page.
 const LEAD: usize = 1024;
 /// PostgreSQL counts from 2000-01-01.
-const EPOCH_DAYS: i32 = 10_957;
-const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_A_DAY;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_A_DAY;
 
 /// One column that the server must parse makes the whole `COPY` text.
 pub(super) fn is_text(columns: &[StoredColumn]) -> bool {

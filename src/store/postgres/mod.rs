@@ -13,6 +13,8 @@ pub(super) mod catalog_queries;
 pub(super) mod common;
 mod connection;
 mod copy;
+mod decode;
+mod definitions;
 pub(super) mod describe;
 mod direct;
 mod driver;

@@ -74,7 +74,8 @@ pub(super) fn can_fill(table: &TableWrite) -> bool {
         Change::DropTable | Change::AddIndex { unique: false, .. } => true,
         _ => false,
     };
-    table.creates() && table.changes.iter().all(is_plain)
+    // The workers could not see the types and sequences that an exact copy has created.
+    table.creates() && table.exact().is_none() && table.changes.iter().all(is_plain)
 }
 
 /// Whether anyone could tell a staging table from the table. Here and below, `import` is the
@@ -311,8 +312,10 @@ pub(super) async fn left_over(import: &Pooled) -> Result<Vec<String>> {
     Ok(tables)
 }
 
-/// A table that cannot be dropped does not fail the import, since the next import tries again.
-pub(super) async fn drop_staging_tables(pool: &Arc<ConnectionPool>, tables: &[String]) {
+/// A table that cannot be dropped does not fail the import, since the next import tries again. This gives
+/// how many were dropped.
+pub(super) async fn drop_staging_tables(pool: &Arc<ConnectionPool>, tables: &[String]) -> u64 {
+    let mut dropped = 0;
     for table in tables {
         let dropping = async {
             let connection = pool.begin("BEGIN; SET LOCAL lock_timeout = '2s'").await?;
@@ -321,6 +324,8 @@ pub(super) async fn drop_staging_tables(pool: &Arc<ConnectionPool>, tables: &[St
             connection.give_back();
             Ok::<_, Error>(())
         };
-        timeout(2 * CONNECTING_TIME, dropping).await.ok();
+        let outcome = timeout(2 * CONNECTING_TIME, dropping).await;
+        dropped += u64::from(matches!(outcome, Ok(Ok(()))));
     }
+    dropped
 }

@@ -1,13 +1,20 @@
-//! Rows out of PostgreSQL, as text that the readers' own grammar turns into types.
+//! Rows out of PostgreSQL: by binary `COPY` if all their types allow it, and otherwise as text that
+//! the readers' own grammar turns into types.
+
+use std::pin::Pin;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_postgres::{
-    SimpleQueryMessage, SimpleQueryStream,
+    CopyOutStream, SimpleQueryMessage, SimpleQueryStream,
     types::{Kind, Type},
 };
 
-use super::{session::PostgresSession, snapshot, types};
+use super::{
+    decode::{self, BinaryRows},
+    session::PostgresSession,
+    snapshot, types,
+};
 use crate::{
     convert::{TextRows, fit::Fit},
     error::{Result, fail},
@@ -44,20 +51,36 @@ impl PostgresSession {
         if columns.is_empty() {
             fail!(Usage, "there are no columns to read");
         }
-        let (mut sql, batch) = select(selection, columns);
+        let (mut sql, batch) = select(selection, &columns);
         if let Some(condition) = condition {
             sql += &format!(" WHERE {condition}");
         }
+        let mut check = "";
         if self.access == AccessMode::Read {
             // With `row_security` off, a read that a policy would shorten fails.
             let setting = format!("SET LOCAL row_security = {}", self.allows_row_security);
             self.connection.run(&setting).await?;
             // A function may lock a table only as the rows are read, so the check comes after them.
-            sql += &format!("; {}", snapshot::REPLACED);
+            check = snapshot::REPLACED;
         }
         let schema = batch.schema();
+        let client = &self.connection.client;
+        let mut copy = None;
+        if columns.iter().all(decode::takes) {
+            let statement = format!(
+                "COPY ({}) TO STDOUT (FORMAT binary)",
+                std::mem::take(&mut sql)
+            );
+            let rows = self
+                .connection
+                .watch
+                .over(client.copy_out(&statement))
+                .await?;
+            copy = Some((Box::pin(rows), BinaryRows::new(schema.clone(), &columns)));
+        }
         let reader = ResultReader {
-            messages: Box::pin(self.connection.client.simple_query_raw(&sql).await?),
+            copy,
+            messages: Box::pin(client.simple_query_raw(&format!("{sql}; {check}")).await?),
             batch,
             has_ended: false,
         };
@@ -71,7 +94,7 @@ impl PostgresSession {
 }
 
 /// The statement that reads these columns of a selection, and the empty batch for its rows.
-fn select(selection: Selection<'_>, columns: Vec<StoredColumn>) -> (String, TextRows) {
+fn select(selection: Selection<'_>, columns: &[StoredColumn]) -> (String, TextRows) {
     let mut names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
     let mut aliases = String::new();
     // A query's columns go by position, since it may name two alike.
@@ -81,10 +104,10 @@ fn select(selection: Selection<'_>, columns: Vec<StoredColumn>) -> (String, Text
     }
     let mut expressions = Vec::new();
     let mut typed = Vec::new();
-    for (column, name) in columns.into_iter().zip(names) {
-        let (expression, ty) = expression(&column, &quoted(&name));
+    for (column, name) in columns.iter().zip(names) {
+        let (expression, ty) = expression(column, &quoted(&name));
         expressions.push(expression);
-        typed.push((column.name, ty));
+        typed.push((column.name.clone(), ty));
     }
     let sql = format!(
         "SELECT {} FROM {} q {aliases}",
@@ -95,7 +118,9 @@ fn select(selection: Selection<'_>, columns: Vec<StoredColumn>) -> (String, Text
 }
 
 struct ResultReader {
-    messages: std::pin::Pin<Box<SimpleQueryStream>>,
+    /// With a `COPY`, the messages are only those of the check that follows it.
+    copy: Option<(Pin<Box<CopyOutStream>>, BinaryRows)>,
+    messages: Pin<Box<SimpleQueryStream>>,
     batch: TextRows,
     has_ended: bool,
 }
@@ -104,6 +129,14 @@ impl ResultReader {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         if self.has_ended {
             return Ok(None);
+        }
+        if let Some((rows, batch)) = &mut self.copy {
+            while let Some(row) = rows.try_next().await? {
+                if batch.add(&row)? {
+                    return batch.take().map(Some);
+                }
+            }
+            self.has_ended = true;
         }
         while let Some(message) = self.messages.try_next().await? {
             match message {
@@ -125,7 +158,10 @@ impl ResultReader {
                 _ => {}
             }
         }
-        self.batch.take().map(Some)
+        match &mut self.copy {
+            Some((_, batch)) => batch.take().map(Some),
+            None => self.batch.take().map(Some),
+        }
     }
 }
 
@@ -165,6 +201,8 @@ pub(super) async fn query_columns(
 fn described_column(name: &str, ty: &Type, modifier: i32) -> StoredColumn {
     match ty.kind() {
         Kind::Domain(base) => described_column(name, base, -1),
+        // A user's type may have the name of one that is built in.
+        Kind::Enum(_) | Kind::Composite(_) => types::column(name, ty.name(), "", modifier, false),
         kind => types::column(
             name,
             ty.name(),

@@ -10,7 +10,7 @@ use super::{
     common::{Notes, OnPostgres},
     connection::typed,
     copy::CopyWriter,
-    describe,
+    definitions, describe,
     locks::job_lock,
     parallel_copy::{self, ParallelCopy},
     pool::{ConnectionPool, Pooled},
@@ -22,11 +22,13 @@ use crate::{
     retry::Backoff,
     schema::{Change, TableName, names::quoted},
     store::{
-        Batches, Encoded, Probe, RowChanges, Selection, Settled, Spread, StoredColumn, StoredTable,
-        TableWrite, WritePlan,
+        Batches, Encoded, ExactDatabase, Probe, RowChanges, Selection, Settled, Spread,
+        StoredColumn, StoredTable, TableWrite, WritePlan,
         sql::{
             AccessMode, DependentView, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax,
-            apply, ddl, dml::DmlDialect,
+            apply, ddl,
+            dml::DmlDialect,
+            tie_queries::{self, TieQueries},
         },
     },
     waiting::{Awaited, Wait},
@@ -212,11 +214,15 @@ impl Session for PostgresSession {
         Ok(())
     }
 
+    async fn drop_left_over(&mut self) -> Result<u64> {
+        let left_over = parallel_copy::left_over(&self.connection).await?;
+        Ok(parallel_copy::drop_staging_tables(&self.pool, &left_over).await)
+    }
+
     async fn prepare_for(&mut self, plan: &WritePlan) -> Result<()> {
         self.job = plan.job.clone();
         self.spread = plan.spread;
-        let left_over = parallel_copy::left_over(&self.connection).await?;
-        parallel_copy::drop_staging_tables(&self.pool, &left_over).await;
+        self.drop_left_over().await?;
         for table in &plan.tables {
             self.on_postgres()
                 .note_furthest_ids(&table.name, &table.columns)
@@ -457,6 +463,18 @@ impl Session for PostgresSession {
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
         self.read_selection(selection, None).await
+    }
+
+    async fn schema_of(&mut self, selection: Selection<'_>) -> Result<SchemaRef> {
+        Ok(self.read_selection(selection, Some("false")).await?.0)
+    }
+
+    fn tie_queries(&self) -> Option<&'static TieQueries> {
+        Some(&tie_queries::POSTGRES)
+    }
+
+    async fn exact_database(&mut self, tables: &[StoredTable]) -> Result<ExactDatabase> {
+        definitions::of_tables(self, tables).await
     }
 
     fn time_syntax(&self) -> Option<TimeSyntax> {

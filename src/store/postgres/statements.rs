@@ -59,6 +59,9 @@ pub(super) fn literal(text: &str) -> String {
 }
 
 fn define(column: &Column) -> String {
+    if let Some(exact) = &column.definition {
+        return format!("{} {exact}", quoted(&column.name));
+    }
     let definition = ddl::column(column, &types::native(column.ty));
     match column.ty {
         // A type modifier would also fix the dimensions, which are not known. PostGIS reads the
@@ -84,7 +87,7 @@ pub(super) fn has_geometry(changes: &[Change]) -> bool {
     });
     columns
         .into_iter()
-        .any(|column| matches!(column.ty, LogicalType::Geometry(_)))
+        .any(|column| column.definition.is_none() && matches!(column.ty, LogicalType::Geometry(_)))
 }
 
 pub(super) fn statements(name: &TableName, changes: &[Change]) -> Result<Vec<String>> {

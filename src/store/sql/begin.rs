@@ -1,7 +1,7 @@
 //! The start of an import's transaction: idempotency keys, locks, checkpoints and schema changes,
 //! in that order.
 
-use super::{catalog::SqlCatalog, files, keys::LooseKeys, session::Lock};
+use super::{blueprint, catalog::SqlCatalog, files, keys::LooseKeys, session::Lock};
 use crate::{
     error::Result,
     schema::{Change, TableName},
@@ -61,6 +61,7 @@ impl Preparation<'_> {
 
         self.advance_checkpoint().await?;
         self.clear_tables(&mut destinations).await?;
+        blueprint::create_prerequisites(&mut *self.catalog.session, plan).await?;
         for (table, destination) in plan.tables.iter().zip(&mut destinations) {
             let name = &destination.name;
             self.catalog

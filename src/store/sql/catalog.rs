@@ -10,6 +10,7 @@ use super::{
     driver::{AccessMode, Driver},
     graph::SqlGraph,
     session::Session,
+    ties,
 };
 use crate::{
     convert::fit::Fit,
@@ -17,8 +18,8 @@ use crate::{
     schema::{Change, TableName, names::quoted},
     spec::{GraphTables, Receipt},
     store::{
-        Batches, Catalog, KeyUse, LowerBound, OWN_PREFIX, ReadLimits, Selection, Settled,
-        StoredTable,
+        Batches, Catalog, ExactDatabase, KeyUse, LowerBound, OWN_PREFIX, ReadLimits, Selection,
+        Settled, StoredTable, TableTies,
         graph::GraphReader,
         loaded::{FilePlace, KNOWS_PLACES, LoadedFile},
         migrations::Applied,
@@ -164,6 +165,18 @@ impl Catalog for SqlCatalog {
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)> {
         self.session.read(selection).await
+    }
+
+    async fn schema_of(&mut self, selection: Selection<'_>) -> Result<SchemaRef> {
+        self.session.schema_of(selection).await
+    }
+
+    async fn ties(&mut self, table: &TableName) -> Result<TableTies> {
+        ties::of_table(&mut *self.session, table).await
+    }
+
+    async fn exact_database(&mut self, tables: &[StoredTable]) -> Result<ExactDatabase> {
+        self.session.exact_database(tables).await
     }
 
     async fn read_from(

@@ -41,6 +41,18 @@ pub(in crate::store) fn column(column: &Column, native: &str) -> String {
     )
 }
 
+pub(in crate::store) fn foreign_key(
+    to: &Reference,
+    name_of: impl Fn(&TableName) -> String,
+) -> String {
+    format!(
+        "FOREIGN KEY ({}) REFERENCES {} ({})",
+        columns(&to.columns),
+        name_of(&to.table),
+        columns(&to.target)
+    )
+}
+
 /// What stands between the brackets of a `CREATE TABLE`.
 pub(in crate::store) fn table_body(
     definitions: impl Iterator<Item = String>,
@@ -49,14 +61,7 @@ pub(in crate::store) fn table_body(
     name_of: impl Fn(&TableName) -> String,
 ) -> String {
     let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", columns(key)));
-    let references = references.iter().map(|to| {
-        format!(
-            "FOREIGN KEY ({}) REFERENCES {} ({})",
-            columns(&to.columns),
-            name_of(&to.table),
-            columns(&to.target)
-        )
-    });
+    let references = references.iter().map(|to| foreign_key(to, &name_of));
     format!(
         "\n  {}\n",
         definitions

@@ -3,7 +3,7 @@
 
 use chrono::Utc;
 
-use super::{begin::RowDestination, catalog::SqlCatalog, ddl, session::Lock};
+use super::{begin::RowDestination, blueprint, catalog::SqlCatalog, ddl, session::Lock};
 use crate::{
     error::{Result, fail},
     phrase::{option, phrase},
@@ -39,6 +39,7 @@ impl SqlCatalog {
             self.record_sources(plan, table, provenance(&table.name), &receipt)
                 .await?;
         }
+        blueprint::complete(&mut *self.session, plan).await?;
         if let Some(advance) = &plan.advance {
             self.prune_receipts(advance, &receipt).await?;
         }

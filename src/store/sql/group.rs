@@ -166,11 +166,7 @@ impl SqlTransaction {
             }
         }
         for ((member, table), counts) in merged {
-            if let Some(report) = members[member].commit.receipt.report.tables.get_mut(table) {
-                report.inserted = counts.inserted;
-                report.updated = counts.updated;
-                report.unchanged = counts.unchanged;
-            }
+            members[member].count_merged(table, counts);
         }
         unless_contended(async { self.catalog.session.flush().await.map(Ok) }).await
     }

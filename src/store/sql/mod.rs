@@ -9,6 +9,7 @@
 mod alter;
 pub(super) mod apply;
 mod begin;
+pub(super) mod blueprint;
 mod catalog;
 mod changes;
 mod checkpoints;
@@ -30,6 +31,8 @@ mod session;
 mod sets;
 mod statement;
 mod store;
+pub(super) mod tie_queries;
+mod ties;
 mod times;
 mod transaction;
 mod undo;

@@ -8,13 +8,15 @@ use std::collections::BTreeMap;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use super::{ddl, dml::DmlDialect, statement::RowStatement, times::TimeSyntax};
+use super::{
+    ddl, dml::DmlDialect, statement::RowStatement, tie_queries::TieQueries, times::TimeSyntax,
+};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     schema::{Change, LogicalType, TableName},
     store::{
-        Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, Settled, StoredColumn,
-        StoredTable, TableWrite, WritePlan,
+        Batches, Encoded, ExactDatabase, Probe, ReadLimits, RowChanges, Selection, Settled,
+        StoredColumn, StoredTable, TableWrite, WritePlan,
     },
 };
 
@@ -88,6 +90,11 @@ pub(in crate::store) trait Session: Send {
     /// jobs.
     async fn work_for(&mut self, _jobs: &[String]) -> Result<()> {
         Ok(())
+    }
+
+    /// Drops the staging tables of imports that have ended, and gives how many they were.
+    async fn drop_left_over(&mut self) -> Result<u64> {
+        Ok(0)
     }
 
     /// Called before an import takes its first lock.
@@ -242,6 +249,19 @@ pub(in crate::store) trait Session: Send {
     }
 
     async fn read(&mut self, selection: Selection<'_>) -> Result<(SchemaRef, Batches)>;
+
+    /// As [`Catalog::schema_of`](crate::store::Catalog::schema_of).
+    async fn schema_of(&mut self, selection: Selection<'_>) -> Result<SchemaRef> {
+        Ok(self.read(selection).await?.0)
+    }
+
+    /// None for a database whose catalogue is not known.
+    fn tie_queries(&self) -> Option<&'static TieQueries>;
+
+    /// As [`Catalog::exact_database`](crate::store::Catalog::exact_database).
+    async fn exact_database(&mut self, _tables: &[StoredTable]) -> Result<ExactDatabase> {
+        Err(Error::internal("the store makes no exact copies"))
+    }
 
     /// None for a database whose SQL is not known.
     fn time_syntax(&self) -> Option<TimeSyntax>;

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     error::{ErrorKind, Result},
     schema::{Column, TableName},
-    spec::Receipt,
+    spec::{Maintenance, Receipt},
     store::{
         Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember,
         GroupOutcome, Position, Rehearsal, Store, StoredColumn, TableWrite, Transaction, WritePlan,
@@ -87,6 +87,22 @@ impl SqlStore {
         let outcome = outcome.await;
         catalog.session.close().await;
         outcome
+    }
+
+    async fn forget_all_expired(&self) -> Result<()> {
+        let now = Utc::now();
+        loop {
+            let mut reader = SqlCatalog::open(&*self.driver, AccessMode::Read).await?;
+            let notes = reader.due_notes(now).await?;
+            reader.session.close().await;
+            if notes.is_empty() {
+                return Ok(());
+            }
+            let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
+            catalog.forget(&notes, now).await?;
+            catalog.session.commit().await?;
+            catalog.session.close().await;
+        }
     }
 }
 
@@ -156,20 +172,16 @@ impl Store for SqlStore {
         if last.is_some_and(|last| last.elapsed() < EXPIRY_PERIOD) {
             return Ok(());
         }
-        let now = Utc::now();
-        loop {
-            let mut reader = SqlCatalog::open(&*self.driver, AccessMode::Read).await?;
-            let notes = reader.due_notes(now).await?;
-            reader.session.close().await;
-            if notes.is_empty() {
-                *last = Some(Instant::now());
-                return Ok(());
-            }
-            let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
-            catalog.forget(&notes, now).await?;
-            catalog.session.commit().await?;
-            catalog.session.close().await;
-        }
+        self.forget_all_expired().await?;
+        *last = Some(Instant::now());
+        Ok(())
+    }
+
+    async fn maintain(&self, _: &[TableName], done: &mut Maintenance) -> Result<()> {
+        let mut reader = SqlCatalog::open(&*self.driver, AccessMode::Read).await?;
+        done.dropped_staging_tables += reader.session.drop_left_over().await?;
+        reader.session.close().await;
+        self.forget_all_expired().await
     }
 
     async fn undo(&self, undone: &Receipt, mut receipt: Receipt) -> Result<Receipt> {

@@ -12,7 +12,7 @@ use crate::{
     error::{Result, fail},
     schema::Column,
     store::{
-        Capabilities, Encoded, StoreHandle, StoreKind, StoredColumn, identity,
+        Capabilities, Encoded, ForeignKeys, StoreHandle, StoreKind, StoredColumn, identity,
         sql::{AccessMode, Driver, IdentifiedBy, Session, SqlLevel, SqlStore},
     },
     waiting::Awaited,
@@ -71,6 +71,7 @@ impl Driver for Sqlite {
             abilities: SqlLevel::Savepoints.abilities(),
             max_columns: 2000,
             nanoseconds: true,
+            foreign_keys: ForeignKeys::AtCommit,
             forbidden: Forbidden {
                 nul: false,
                 nan: true,

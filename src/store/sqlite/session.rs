@@ -27,10 +27,14 @@ use crate::{
     schema::{Change, LogicalType, TableName},
     store::{
         Batches, Encoded, Probe, RowChanges, Selection, StoredColumn, StoredTable, TableWrite,
+        WritePlan,
         blocking::Blocking,
         sql::{
             AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax,
-            ddl, dml::DmlDialect, ledger,
+            ddl,
+            dml::DmlDialect,
+            ledger,
+            tie_queries::{self, TieQueries},
         },
     },
 };
@@ -218,6 +222,18 @@ impl Session for SqliteSession {
 
     fn ledger_schema(&self) -> Option<&str> {
         None
+    }
+
+    fn tie_queries(&self) -> Option<&'static TieQueries> {
+        Some(&tie_queries::SQLITE)
+    }
+
+    async fn prepare_for(&mut self, plan: &WritePlan) -> Result<()> {
+        // The tables of a whole database may point at each other in a circle.
+        if plan.tables.iter().any(|table| table.blueprint.is_some()) {
+            self.execute("PRAGMA defer_foreign_keys = ON", &[]).await?;
+        }
+        Ok(())
     }
 
     fn default_schema(&self) -> Option<&str> {
