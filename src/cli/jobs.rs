@@ -105,14 +105,12 @@ pub(super) async fn of_server(
     printer: &Printer,
 ) -> Result<ExitCode> {
     match command {
-        JobsCommand::List { table: Some(_), .. } | JobsCommand::Undo { .. } => {
-            fail!(
-                Usage,
-                "this reads the store's own receipts; pass its address as --store, with no --server"
-            )
+        JobsCommand::Undo { job } => {
+            let undoing = interruptible(remote.undo(&job)).await?;
+            printer.undone(&report_of(&undoing)?, &job);
         }
-        JobsCommand::List { limit, table: None } => {
-            let listed = remote.list(limit).await?;
+        JobsCommand::List { limit, table } => {
+            let listed = remote.list(limit, table.unwrap_or_default()).await?;
             let jobs = Vec::from_iter(listed.jobs.iter().map(job_as_json));
             let consumers = Vec::from_iter(listed.consumers.iter().map(consumer_as_json));
             printer.jobs(&jobs, &consumers);

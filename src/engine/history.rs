@@ -1,5 +1,7 @@
 //! A table's past imports, and taking one back.
 
+use uuid::Uuid;
+
 use super::{Engine, TableCursor};
 use crate::{
     error::{Result, fail},
@@ -64,6 +66,16 @@ impl Engine {
     /// Deletes the rows of an append that had a job column, and frees its key and its files. The
     /// report is that of a new job, which gets a receipt too.
     pub async fn undo(&self, job: &str) -> Result<Report> {
+        self.undo_as(job, Uuid::now_v7(), None).await
+    }
+
+    /// `id` is the new job's, and `caller` a token's name.
+    pub(crate) async fn undo_as(
+        &self,
+        job: &str,
+        id: Uuid,
+        caller: Option<&str>,
+    ) -> Result<Report> {
         let store = self.store.connect().await?;
         let commits = store
             .catalog()
@@ -75,11 +87,11 @@ impl Engine {
         };
         check_can_be_undone(undone, commits.len())?;
         let receipt = Receipt {
-            user: process_user().await?.to_owned(),
+            user: caller.unwrap_or(process_user().await?).to_owned(),
             committed_at: chrono::Utc::now(),
             meta: [("undoes".to_owned(), job.to_owned())].into(),
             report: Report {
-                job: uuid::Uuid::now_v7().to_string(),
+                job: id.to_string(),
                 status: Status::Committed,
                 ..Report::default()
             },

@@ -1,6 +1,6 @@
 //! One run of the pipeline: admitting it, preparing its entries, and accounting for it.
 
-use std::sync::Arc;
+use std::{sync::Arc, sync::atomic::Ordering::Relaxed};
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use futures::{Stream, StreamExt};
@@ -261,14 +261,26 @@ impl Job {
             tracing::warn!(%error, "expired keys could not be removed");
         }
         span.in_scope(|| match &outcome {
-            Ok(Imported::Done(report)) => account_for(Ok(report)),
+            Ok(Imported::Done(report)) => self.account_for_run(Ok(report)),
             Ok(Imported::BadRows(rows)) => {
                 tracing::info!(bad_rows = rows.len(), "the import was rolled back")
             }
             Err(cause) if cause.asks_for_spool() => {}
-            Err(cause) => account_for(Err(cause)),
+            Err(cause) => self.account_for_run(Err(cause)),
         });
         outcome
+    }
+
+    fn account_for_run(&self, outcome: Result<&Report, &Error>) {
+        self.progress.is_accounted_for.store(true, Relaxed);
+        account_for(outcome);
+    }
+
+    /// For a job that may have ended before it could run.
+    pub(crate) fn account_for_end(&self, outcome: Result<&Report, &Error>) {
+        if !self.progress.is_accounted_for.load(Relaxed) {
+            self.account_for_run(outcome);
+        }
     }
 
     async fn forget_expired(&self, report: &Report) -> Result<()> {
@@ -357,9 +369,14 @@ impl Job {
         Preparer::new(self.context(Budget::new(0)))
     }
 
-    /// The same job with a stop of its own, for a run that may be followed by another.
+    /// The same job with a stop of its own, for a run that may ask for its stream to be spooled, and
+    /// is then followed by another.
     pub(crate) fn for_one_run(&self) -> Self {
         Self {
+            options: Arc::new(JobOptions {
+                caller_spools: true,
+                ..JobOptions::clone(&self.options)
+            }),
             stop: self.stop.child_token(),
             ..self.clone()
         }

@@ -54,6 +54,11 @@ impl Reader<'_> {
     pub(super) fn misnamed(&self, format: &str, start: &[u8]) -> Error {
         let name = &self.input.name;
         match describe(start) {
+            Some(_) if self.input.is_body && Compression::of_magic(start).is_some() => error!(
+                Malformed,
+                "{name}: it is not {format}, but looks like compressed data; name its compression \
+                 in the header Content-Encoding"
+            ),
             Some(other) => error!(
                 Malformed,
                 ["{name}: it is not {format}, but looks like ", other]

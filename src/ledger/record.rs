@@ -195,6 +195,18 @@ pub(crate) struct JobRecord {
 }
 
 impl JobRecord {
+    /// Those that it named, and those in its report.
+    pub fn tables(&self) -> impl Iterator<Item = &String> {
+        let reported = self
+            .outcome
+            .iter()
+            .flat_map(|outcome| &outcome.report.tables);
+        self.origin
+            .targets
+            .iter()
+            .chain(reported.map(|table| &table.name))
+    }
+
     pub fn new(id: Uuid, store: &str, state: JobState, origin: JobOrigin) -> Self {
         Self {
             id,

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex, OnceLock, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::SystemTime,
 };
@@ -32,6 +32,8 @@ pub struct Progress {
     rows: AtomicU64,
     /// Each with its start. The last one goes on.
     phases: Mutex<Vec<(Phase, SystemTime)>>,
+    /// Its end is in the log and the metrics.
+    pub(crate) is_accounted_for: AtomicBool,
     /// The first table, if it is named after its source.
     pub(crate) table: OnceLock<String>,
 }
@@ -147,9 +149,10 @@ pub(crate) struct JobOptions {
     /// The stores that a source may name.
     pub stores: std::collections::HashMap<String, StoreHandle>,
     pub lease: Option<Arc<dyn Lease>>,
-    /// A replica runs the job. It opens the job's span, removes expired keys, and spools a stream
-    /// itself when the import fails with [`Error::needs_spool`].
+    /// A replica runs the job. It opens the job's span, and removes expired keys.
     pub is_served: bool,
+    /// The caller spools a stream itself when the import fails with [`Error::needs_spool`].
+    pub caller_spools: bool,
     /// For a batch of a followed source: how its checkpoint moves, and how far its report says that
     /// the source has come.
     pub advance: Option<Arc<Advance>>,

@@ -141,7 +141,7 @@ impl RowSource {
 
     /// A job with a place among the service's does not keep it while it waits for a stream's end.
     fn check_may_wait(&self, job: &JobContext) -> Result<()> {
-        if job.options.is_served && self.is_unspent() {
+        if job.options.caller_spools && self.is_unspent() {
             return Err(Error::needs_spool());
         }
         Ok(())

@@ -142,13 +142,7 @@ impl Caller {
         if self.began(job) || self.requester.tables.is_everything() {
             return true;
         }
-        let reported = job
-            .outcome
-            .iter()
-            .flat_map(|outcome| &outcome.report.tables);
-        let reported = reported.map(|table| &table.name);
-        let tables: Vec<_> = job.origin.targets.iter().chain(reported).collect();
-        !tables.is_empty() && tables.iter().all(|table| self.has_table(table))
+        job.tables().next().is_some() && job.tables().all(|table| self.has_table(table))
     }
 
     pub fn sees_table(&self, store: &str, table: &str) -> bool {

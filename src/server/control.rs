@@ -67,6 +67,7 @@ async fn list(
 ) -> Result<ListJobsResponse> {
     let asked = JobsAsked {
         store: &request.store,
+        table: &request.table,
         state: wire::state_of(request.status()),
         page_size: request.page_size,
         page_token: &request.page_token,
@@ -180,6 +181,20 @@ impl IngestService for ControlPlane {
             let job = self.0.replica.cancel(job).await?;
             Ok(CancelJobResponse {
                 job: Some(caller.shown(job).into()),
+            })
+        })
+        .await
+    }
+
+    async fn undo_job(&self, request: Request<UndoJobRequest>) -> Reply<UndoJobResponse> {
+        answer(request, |caller, request| async move {
+            let id = &request.get_ref().id;
+            let undone = self.0.job_by_prefix(&caller, id, None).await?;
+            // Not even its own job may be undone by a token that may only append.
+            caller.check(&undone.store, Some(Right::Write))?;
+            let job = self.0.replica.undo(&caller.requester, &undone).await?;
+            Ok(UndoJobResponse {
+                job: Some(job.into()),
             })
         })
         .await

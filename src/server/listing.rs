@@ -4,6 +4,7 @@ use super::caller::Caller;
 use crate::{
     error::{Result, error},
     ledger::{ConsumerListing, JobFilter, JobRecord, JobState},
+    schema::names,
     service::Replica,
 };
 
@@ -18,6 +19,7 @@ const MOST_LEDGER_PAGES: usize = 200;
 #[derive(Default)]
 pub(super) struct JobsAsked<'a> {
     pub store: &'a str,
+    pub table: &'a str,
     pub state: Option<JobState>,
     pub page_size: u32,
     pub page_token: &'a str,
@@ -62,7 +64,12 @@ pub(super) async fn jobs(
             .last()
             .filter(|_| read.len() == LEDGER_PAGE)
             .map(|job| job.id);
-        let seen = read.into_iter().filter(|job| caller.sees(job));
+        let is_asked = |job: &JobRecord| {
+            asked.table.is_empty() || job.tables().any(|table| names::same(table, asked.table))
+        };
+        let seen = read
+            .into_iter()
+            .filter(|job| is_asked(job) && caller.sees(job));
         page.jobs.extend(seen.map(|job| caller.shown(job)));
         // One job more than the page holds shows that there is a next page.
         if page.jobs.len() > page_size {

@@ -45,7 +45,7 @@ pub(super) fn silent_for(timeout: Duration) -> Error {
     error!(
         Cancelled,
         [
-            "the client sent nothing for {timeout:?}, so nothing was stored; the server's ",
+            "the client sent nothing for {timeout:?}, so its open import stored nothing; the server's ",
             option("idle_timeout"),
             " sets the limit"
         ]

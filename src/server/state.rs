@@ -166,6 +166,12 @@ impl ServerState {
             )
         };
         caller.check(&listing.store, Some(Right::Write))?;
+        if order
+            .skip
+            .is_some_and(|(partition, offset)| partition < 0 || offset < 0)
+        {
+            fail!(Usage, "a message's partition and offset are 0 or more");
+        }
         tracing::info!(consumer = order.consumer, skip = ?order.skip, caller = caller.requester.name, "a consumer is told to resume");
         self.replica.resume_consumer(order).await
     }

@@ -3,29 +3,35 @@
 
 use std::time::SystemTime;
 
+use scopeguard::ScopeGuard;
+use uuid::Uuid;
+
 use super::{
     lane::{Lane, PushOrigin},
     lease::LeasedJob,
     meters::ImportLabels,
     replica::Replica,
+    request::{RequestedImport, Requester},
     traces::{EndedImport, start_of},
 };
 use crate::{
     engine::{Job, count_import},
-    error::Error,
-    ledger::{JobOrigin, JobOutcome, JobRecord, JobState},
+    error::{Error, ErrorKind, Result, error},
+    ledger::{JobKind, JobOrigin, JobOutcome, JobRecord, JobState},
+    phrase::Spelling,
     spec::{Report, Retention, Status},
     store::GroupMember,
 };
 
 impl Replica {
-    /// For a job that ran by itself, and has logged its own end.
+    /// For a job that ran by itself.
     pub(super) fn account_for_job(
         &self,
         leased: &LeasedJob,
         job: &Job,
         outcome: Result<&Report, &Error>,
     ) {
+        job.account_for_end(outcome);
         let JobRecord { store, origin, .. } = &leased.record;
         let labels = ImportLabels {
             store,
@@ -52,7 +58,7 @@ impl Replica {
         }
     }
 
-    /// For a push that shared its commit, and so is not in the ledger yet.
+    /// For a push that shared its commit.
     pub(super) fn account_for_member(
         &self,
         lane: &Lane,
@@ -60,20 +66,42 @@ impl Replica {
         origin: &PushOrigin,
         outcome: Result<&Report, &Error>,
     ) {
-        let labels = ImportLabels {
+        let push = JoblessPush {
             store: &lane.store_name,
             table: &lane.table,
-            caller: origin.claimant.name(),
+            key: member.commit.receipt.key.as_deref(),
+            spelling: member.plan.spelling,
+            origin,
         };
-        let key = member.commit.receipt.key.as_deref();
+        self.account_for_push(&push, outcome);
+        // A stream's commits never end, and the status page shows the stream itself.
+        if member.plan.advance.is_none() {
+            self.list_push(&push, outcome);
+        }
+    }
+
+    fn account_for_push(&self, push: &JoblessPush, outcome: Result<&Report, &Error>) {
+        let JoblessPush {
+            store,
+            table,
+            key,
+            origin,
+            ..
+        } = *push;
+        let caller = origin.claimant.name();
+        let labels = ImportLabels {
+            store,
+            table,
+            caller,
+        };
         let counts = count_import(outcome);
         self.meters.count_import(labels, outcome);
         tracing::info!(
-            id = member.job(),
-            store = labels.store,
-            table = labels.table,
+            id = %origin.job,
+            store,
+            table,
             key,
-            caller = labels.caller,
+            caller,
             trace_id = origin.trace.as_ref().map(|trace| &trace.trace_id),
             status = %counts.status,
             rows = counts.rows,
@@ -91,24 +119,74 @@ impl Replica {
                 outcome,
             });
         }
-        // A stream's commits never end, and the status page shows the stream itself.
-        if member.plan.advance.is_none() && self.backlog.has_room_for(origin.claimant.table) {
+    }
+
+    fn list_push(&self, push: &JoblessPush, outcome: Result<&Report, &Error>) {
+        let origin = push.origin;
+        if self.backlog.has_room_for(origin.claimant.table) {
             let origin_of_job = JobOrigin {
                 kind: Some(origin.kind),
-                caller: labels.caller.map(String::from),
-                targets: vec![lane.table.clone()],
+                caller: origin.claimant.name().map(String::from),
+                targets: Vec::from_iter((!push.table.is_empty()).then(|| push.table.to_owned())),
                 trace: origin.trace.clone(),
-                spelling: member.plan.spelling,
+                spelling: push.spelling,
             };
-            let record = JobRecord::new(
-                origin.job,
-                &lane.store_name,
-                JobState::Running,
-                origin_of_job,
-            );
+            let record = JobRecord::new(origin.job, push.store, JobState::Running, origin_of_job);
             self.backlog.add(ended(record, outcome));
         }
     }
+}
+
+/// A push that has no job in the ledger.
+struct JoblessPush<'a> {
+    store: &'a str,
+    table: &'a str,
+    key: Option<&'a str>,
+    spelling: Spelling,
+    origin: &'a PushOrigin,
+}
+
+/// A push that has neither a job nor a place in a lane yet. If it is dropped, its client has gone.
+pub(super) struct ArrivingPush<'a> {
+    pub replica: &'a Replica,
+    pub requester: &'a Requester,
+    pub import: &'a RequestedImport,
+    pub job: Uuid,
+    pub kind: JobKind,
+}
+
+impl ArrivingPush<'_> {
+    /// Accounts for the push if this step fails, or is dropped. A refusal is counted as such.
+    pub async fn through<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let if_dropped = scopeguard::guard((), |()| self.fail(&client_gone()));
+        let outcome = step.await;
+        ScopeGuard::into_inner(if_dropped);
+        outcome.inspect_err(|cause| self.fail(cause))
+    }
+
+    pub fn fail(&self, cause: &Error) {
+        if cause.kind() == ErrorKind::Busy {
+            return;
+        }
+        let push = JoblessPush {
+            store: self.import.store(),
+            table: self.import.table(),
+            key: self.import.spec.key.as_deref(),
+            spelling: self.requester.spelling,
+            origin: &PushOrigin {
+                job: self.job,
+                kind: self.kind,
+                claimant: self.requester.claimant_of(self.import),
+                trace: self.requester.trace.clone(),
+            },
+        };
+        self.replica.account_for_push(&push, Err(cause));
+        self.replica.list_push(&push, Err(cause));
+    }
+}
+
+fn client_gone() -> Error {
+    error!(Cancelled, "the client went away, so nothing was stored")
 }
 
 /// The record of a job that is not in the ledger, once it has ended.

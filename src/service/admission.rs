@@ -120,16 +120,17 @@ impl PlaceBook {
             let last = |party: u64| self.last_served.get(&party).copied().unwrap_or(0);
             let ready = self.waiting.iter().enumerate();
             let ready = ready.filter(|(_, ticket)| ticket.wake.is_some());
-            let turns = ready.filter_map(|(at, Ticket { claimant, .. })| {
+            // Of a flood's tickets, only the first can be next.
+            let mut previous = None;
+            let firsts = ready.filter(|(_, Ticket { claimant, .. })| {
+                let parties = (claimant.caller, claimant.table);
+                previous.replace(parties) != Some(parties)
+            });
+            let turns = firsts.filter_map(|(at, Ticket { claimant, .. })| {
                 let held = shares(&self.running, claimant);
-                let turn = (
-                    held.caller,
-                    last(claimant.caller),
-                    held.table,
-                    last(claimant.table),
-                    at,
-                );
-                self.may_run(claimant, &held).then_some(turn)
+                let (caller, table) = (claimant.caller, claimant.table);
+                self.may_run(claimant, &held)
+                    .then(|| (held.caller, last(caller), held.table, last(table), at))
             });
             let Some((.., at)) = turns.min() else { break };
             let mut ticket = self.waiting.remove(at);

@@ -66,9 +66,13 @@ struct RunningConsumer {
     task: JoinHandle<()>,
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl RunningConsumer {
     fn status(&self) -> MutexGuard<'_, ConsumerStatus> {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.status)
     }
 }
 
@@ -94,7 +98,7 @@ impl Consumers {
     }
 
     fn book(&self) -> MutexGuard<'_, ConsumerBook> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.book)
     }
 
     /// A consumer that fails stays stopped, and the service goes on. It begins once `former` has
@@ -117,17 +121,17 @@ impl Consumers {
             former.stop.cancel();
             if former.spec.import.sources == spec.import.sources {
                 let excused = former.status().excused.clone();
-                status
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .excused = excused;
+                lock(&status).excused = excused;
             }
         }
         let stop = self.stopping.child_token();
         let serve = consumer.serve(stop.clone());
+        let successor = status.clone();
         let run = async move {
             if let Some(former) = former {
                 former.task.await.ok();
+                let unmetered = std::mem::take(&mut lock(&former.status).new_rows);
+                lock(&successor).new_rows += unmetered;
             }
             serve.await;
         };

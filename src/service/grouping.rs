@@ -55,6 +55,8 @@ impl Drop for TurnToChange {
 
 pub(super) enum Grouped {
     Committed(Box<Report>),
+    /// Its group failed, which has been accounted for.
+    Failed(Error),
     /// Nothing was stored, and the push must run by itself.
     Alone(Option<TurnToChange>),
     /// Its options rule a group out, or there is no room for it.
@@ -114,7 +116,7 @@ impl Replica {
             };
             match self.wait_in_lane(&lane, *member, origin).await? {
                 MemberEnd::Committed(report) => return Ok(Grouped::Committed(report)),
-                MemberEnd::Failed(cause) => return Err(cause),
+                MemberEnd::Failed(cause) => return Ok(Grouped::Failed(cause)),
                 MemberEnd::Alone => break,
                 MemberEnd::Stale => {}
             }

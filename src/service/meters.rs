@@ -17,6 +17,7 @@ use crate::{
 
 /// Callers choose tables' names, so past this many sets of labels a table counts as [`OTHER`].
 const MOST_SERIES: usize = 500;
+const LONGEST_LABEL: usize = 200;
 const OTHER: &str = "(other)";
 /// How many samples of a table's rate are kept.
 pub(crate) const RATE_SAMPLES: usize = 60;
@@ -82,7 +83,8 @@ impl Readings {
         } else {
             MOST_SERIES / 2
         };
-        if self.series.len() >= most && !self.series.contains_key(&self.hasher.hash_one(labels)) {
+        let is_known = || self.series.contains_key(&self.hasher.hash_one(labels));
+        if labels.table.len() > LONGEST_LABEL || (self.series.len() >= most && !is_known()) {
             labels.table = OTHER;
         }
         let id = self.hasher.hash_one(labels);

@@ -29,6 +29,7 @@ mod starting;
 mod streams;
 mod takeover;
 mod traces;
+mod undoing;
 mod upkeep;
 mod watching;
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
+    accounting::ArrivingPush,
     admission::QueuePermit,
     feed::{Feed, Gathered, HeldPieces},
     grouping::{Grouped, SmallPush},
@@ -71,7 +72,16 @@ impl Replica {
 
         let mut held = HeldPieces::new(self.room_for_pushes.enter(&claimant));
         let deadline = Instant::now() + ARRIVAL_TIME;
-        let gathered = held.gather(&mut *feed, Some(deadline)).await?;
+        let arriving = ArrivingPush {
+            replica: self,
+            requester,
+            import: &import,
+            job,
+            kind,
+        };
+        let gathered = arriving
+            .through(held.gather(&mut *feed, Some(deadline)))
+            .await?;
 
         let mut queued = None;
         let mut _turn_to_change = None;
@@ -87,7 +97,9 @@ impl Replica {
                 rows,
                 advance: None,
             };
-            match self.commit_in_group(push, &mut held).await? {
+            let grouped = self.commit_in_group(push, &mut held).await;
+            match grouped.inspect_err(|cause| arriving.fail(cause))? {
+                Grouped::Failed(cause) => return Err(cause),
                 Grouped::Committed(report) => return Ok(*report),
                 Grouped::Alone(turn) => {
                     _turn_to_change = turn;
@@ -127,7 +139,12 @@ impl Replica {
         let replica = self.clone();
         let scope = requester.tables.clone();
         let run = async move {
+            let turn = match push.gathered {
+                Gathered::Late => Some(replica.turn_at_ledger(&push.claimant).await),
+                Gathered::Whole | Gathered::TooLarge => None,
+            };
             let record = replica.ledger.add_running(&record, None).await?;
+            drop(turn);
             let leased = LeasedJob::new(record, lease, scope).with_spec(&spec);
             replica
                 .run(leased, None, |job| push.import(job, spec))

@@ -35,11 +35,19 @@ impl Replica {
     pub async fn tables(&self, requester: &Requester, store: &str) -> Result<Vec<TableName>> {
         let _permit = self.run_permit(requester, store, "").await?;
         let mut catalog = self.store(store)?.engine.store.catalog().await?;
-        let tables = catalog.tables().await?;
-        let names = tables.into_iter().map(|(table, _)| table);
-        Ok(names
-            .filter(|table| requester.tables.holds(table))
-            .collect())
+        let mut held = Vec::new();
+        for (table, _) in catalog.tables().await? {
+            // A store with no schemas has made the two parts of a name one.
+            let in_parts = TableName::parse(&table.name).ok();
+            let in_parts =
+                in_parts.filter(|parts| parts.schema.is_some() && requester.tables.holds(parts));
+            match in_parts {
+                _ if requester.tables.holds(&table) => held.push(table),
+                Some(parts) if catalog.resolve(&parts).await? == table => held.push(parts),
+                _ => {}
+            }
+        }
+        Ok(held)
     }
 
     pub async fn describe(

@@ -84,6 +84,8 @@ pub(crate) struct Replica {
     pub(super) places: Places,
     /// For planning and committing small pushes, which long imports therefore cannot hold up.
     pub(super) group_places: Places,
+    /// For the ledger's writes that any number of idle clients can cause at once.
+    pub(super) ledger_places: Places,
     /// For small pushes that arrive at once.
     pub(super) room_for_pushes: Room,
     /// For what slow clients and named streams have sent so far.
@@ -164,6 +166,7 @@ impl Replica {
             guards: ArcSwap::from_pointee(guards),
             places: places(),
             group_places: places(),
+            ledger_places: Places::new(1, 2, 0),
             room_for_pushes: Room::new(settings.small_push_memory / 4 * 3),
             room_for_waiting: Room::new(settings.small_push_memory / 4),
             consumers: Consumers::new(tasks.clone(), stopping.clone()),
@@ -256,6 +259,13 @@ impl Replica {
         ));
         lanes.insert(import.table().to_owned(), lane.clone());
         Ok(lane)
+    }
+
+    /// Keeps a crowd of idle clients, as they come or go, from holding up all who need the ledger.
+    pub(super) async fn turn_at_ledger(&self, claimant: &Claimant) -> QueuePermit {
+        let turn = self.ledger_places.join_past_limit(claimant);
+        turn.take_turn(None).await.ok();
+        turn
     }
 
     pub(super) fn lanes(&self) -> Vec<Arc<Lane>> {

@@ -186,6 +186,10 @@ impl Replica {
             Err(cause) => (AttemptEnd::Ended(JobState::Failed), Err(cause)),
         };
         self.account_for_job(leased, job, result.as_ref());
+        let _turn = match result {
+            Ok(_) => None,
+            Err(_) => Some(self.turn_at_ledger(&self.claimant_of(&leased.record)).await),
+        };
         self.record_end(&leased.record, end, &result).await;
         result
     }

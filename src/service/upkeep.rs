@@ -17,6 +17,7 @@ use crate::{
     blocking,
     error::{Result, error},
     ledger::{JobOutcome, JobProgress, JobRecord, JobState},
+    spec::Maintenance,
 };
 
 /// How stale progress may be, and how long a cancel takes to reach another replica.
@@ -26,6 +27,8 @@ const SECOND: Duration = Duration::from_secs(1);
 /// How often a lane asks again for what its groups' transactions cannot verify.
 const VIEW_PERIOD: Duration = Duration::from_secs(10);
 const EXPIRY_PERIOD: Duration = Duration::from_secs(3);
+const FIRST_SWEEP_AFTER: Duration = Duration::from_secs(60);
+const SWEEP_PERIOD: Duration = Duration::from_secs(3600);
 /// The ledger's time to renew leases grows with the square of their number in one statement.
 const LEASES_A_STATEMENT: usize = 200;
 
@@ -93,6 +96,10 @@ impl Replica {
                 .find_fenced(store)),
             every(EXPIRY_PERIOD, "removing expired keys", || self
                 .forget_expired(store)),
+            async {
+                tokio::time::sleep(FIRST_SWEEP_AFTER).await;
+                every(SWEEP_PERIOD, "sweeping a store", || self.sweep(store)).await;
+            },
         );
     }
 
@@ -103,6 +110,12 @@ impl Replica {
             outcome = outcome.and(handle.forget_expired(&table).await);
         }
         outcome
+    }
+
+    /// Removes what this replica has not seen expire, such as the keys from before its start.
+    async fn sweep(&self, store: &str) -> Result<()> {
+        let store = self.store(store)?.engine.store.connect().await?;
+        store.maintain(&[], &mut Maintenance::default()).await
     }
 
     fn refresh_lanes(&self) {

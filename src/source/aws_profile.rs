@@ -49,6 +49,8 @@ impl AwsProfile {
             let sections = match Ini::load_from_file_opt(&path, as_written) {
                 Ok(sections) => sections,
                 Err(ini::Error::Io(cause)) if cause.kind() == io::ErrorKind::NotFound => continue,
+                // A service's home may be someone else's.
+                Err(ini::Error::Io(_)) if asked.is_none() => continue,
                 Err(cause) => fail!(Usage, "{} cannot be read: {cause}", path.display()),
             };
             for (title, section) in &sections {
@@ -65,6 +67,9 @@ impl AwsProfile {
                 Usage,
                 "AWS_PROFILE names {name:?}, which is in neither ~/.aws/config nor ~/.aws/credentials"
             );
+        }
+        if variable("AWS_DEFAULT_REGION").is_some() {
+            settings.remove("region");
         }
         Ok(Self { asked, settings })
     }

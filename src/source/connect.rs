@@ -170,7 +170,7 @@ impl<'a> ObjectAddress<'a> {
     fn s3(&self) -> Result<AmazonS3Builder> {
         // Keys that are given belong to no profile, unless one is named.
         let has_keys = self.login.is_some() || has_credentials(AWS_CREDENTIALS);
-        let profile = match std::env::var_os("AWS_PROFILE") {
+        let profile = match std::env::var_os("AWS_PROFILE").filter(|name| !name.is_empty()) {
             None if has_keys => AwsProfile::default(),
             _ => AwsProfile::chosen()?,
         };

@@ -68,6 +68,18 @@ impl ImportSpec {
             let skip = option("on_error").set_to("skip");
             fail!(Usage, [option("dead_letters"), " needs ", skip]);
         }
+        if let Some((letters, table)) = self.dead_letters.as_ref().zip(self.table.as_ref())
+            && letters.eq_ignore_ascii_case(table)
+        {
+            fail!(
+                Usage,
+                [
+                    option("dead_letters"),
+                    " must name another table than ",
+                    option("table")
+                ]
+            );
+        }
         if self.dead_letters.is_some() && self.transaction_rows.is_some() {
             fail!(
                 Usage,

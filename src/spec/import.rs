@@ -387,8 +387,21 @@ impl ImportSpec {
 
     /// Reads a request's options.
     pub(crate) fn from_options(options: &Map<String, Value>) -> Result<Self> {
-        Self::deserialize(keys::CheckedKeys(options))
-            .map_err(|cause| error!(Usage, "in the options: {cause}"))
+        Self::deserialize(keys::CheckedKeys(options)).map_err(|cause| {
+            let cause = cause.to_string();
+            // serde does not say whose value is wrong.
+            let is_at_fault = |(key, value): &(&String, &Value)| {
+                let alone = Map::from_iter([((*key).clone(), (*value).clone())]);
+                let read = Self::deserialize(keys::CheckedKeys(&alone));
+                read.is_err_and(|own| own.to_string() == cause)
+            };
+            match options.iter().find(is_at_fault) {
+                Some((key, _)) if !cause.starts_with("unknown key") => {
+                    error!(Usage, "in the options: {key}: {cause}")
+                }
+                _ => error!(Usage, "in the options: {cause}"),
+            }
+        })
     }
 
     /// The options that are not at their defaults, apart from the schema.

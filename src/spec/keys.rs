@@ -112,6 +112,12 @@ impl Visitor<'_> for KnownKey {
         let spelt = key.replace('-', "_");
         let known = self.0.iter().copied().find(|field| *field == spelt);
         known.ok_or_else(|| {
+            // With no space after its colon, a key takes in its value, which may be a secret.
+            if let Some((name, _)) = key.split_once([':', '=']) {
+                return E::custom(format!(
+                    "unknown key {name:?} with its value; part them by a colon and a space"
+                ));
+            }
             let hint = suggestion(&spelt, self.0.iter().copied());
             E::custom(format!("unknown key {key:?}{hint}"))
         })

@@ -23,6 +23,8 @@ pub(crate) struct TableTies {
     /// A target with no columns is the other table's primary key.
     pub references: Vec<Reference>,
     pub triggers: Vec<String>,
+    /// The kinds of rule, such as checks, that only an exact copy keeps.
+    pub untranslated: Vec<String>,
     /// The table whose rows include this one's.
     pub partition_of: Option<TableName>,
     /// Its rows are another server's.

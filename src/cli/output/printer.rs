@@ -83,7 +83,7 @@ impl Printer {
     pub fn listening(&self, grpc: SocketAddr, http: SocketAddr) {
         self.json_or(&json!({ "listen": grpc, "http": http }), || {
             say(format!(
-                "listening on grpc://{grpc}, with metrics on http://{http}/metrics"
+                "listening on grpc://{grpc}, with HTTP and a status page on the same port, and metrics on http://{http}/metrics"
             ));
         });
     }

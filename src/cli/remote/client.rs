@@ -246,7 +246,7 @@ impl ServiceClient {
         Ok(job)
     }
 
-    pub async fn list(&mut self, limit: usize) -> Result<proto::ListJobsResponse> {
+    pub async fn list(&mut self, limit: usize, table: String) -> Result<proto::ListJobsResponse> {
         let mut all = proto::ListJobsResponse::default();
         let mut page_token = String::new();
         while all.jobs.len() < limit {
@@ -255,6 +255,7 @@ impl ServiceClient {
                 page_token,
                 store: self.store.clone(),
                 status: 0,
+                table: table.clone(),
             };
             let page = self
                 .client
@@ -283,6 +284,12 @@ impl ServiceClient {
     pub async fn cancel(&mut self, id: &str) -> Result<proto::Job> {
         let request = proto::CancelJobRequest { id: id.to_owned() };
         let reply = self.client.cancel_job(request).await.map_err(error_of)?;
+        required(reply.into_inner().job)
+    }
+
+    pub async fn undo(&mut self, id: &str) -> Result<proto::Job> {
+        let request = proto::UndoJobRequest { id: id.to_owned() };
+        let reply = self.client.undo_job(request).await.map_err(error_of)?;
         required(reply.into_inner().job)
     }
 

@@ -155,6 +155,10 @@ async fn described(
             left_behind.add("foreign tables", &listed);
             continue;
         }
+        if source.columns.is_empty() {
+            left_behind.add("tables with no columns", &listed);
+            continue;
+        }
         for trigger in &ties.triggers {
             left_behind.add("triggers", format!("{trigger} on {listed}"));
         }

@@ -53,6 +53,9 @@ pub(super) fn blueprint(
         };
         left_behind.add(kind, format!("{listed}.{}", column.name));
     }
+    for kind in &ties.untranslated {
+        left_behind.add(kind, listed);
+    }
     if !target.abilities.has_key_lookups() {
         if !source.indexes.is_empty() || !ties.references.is_empty() {
             left_behind.add("keys and indexes, which the store lacks", listed);

@@ -47,6 +47,8 @@ pub(super) fn records_path<'a>(source: &'a Reader<'a>) -> Result<Option<String>>
     match source.options.records.as_deref() {
         Some("root") => return Ok(None),
         Some(path) => return Ok(Some(path.to_owned())),
+        // A pushed object is one event, whatever lists it holds.
+        None if source.input.is_body => return Ok(None),
         None => {}
     }
     let known = &source.input.records_path;

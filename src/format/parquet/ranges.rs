@@ -40,7 +40,9 @@ impl Ranges {
     pub fn new<'a>(blob: &Blob, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) -> Self {
         let mut chunks = Vec::from_iter(chunks.map(ColumnChunkMetaData::byte_range));
         chunks.sort_unstable();
-        let read_ahead = (READ_AHEAD / chunks.len().max(1)).clamp(8 << 10, blob.read_size());
+        let read_ahead = (READ_AHEAD / chunks.len().max(1))
+            .max(8 << 10)
+            .min(blob.read_size());
         let chunks = chunks
             .into_iter()
             .map(|(start, length)| ChunkRange {

@@ -96,6 +96,7 @@ paths:
       summary: List jobs, the newest first, without their bad rows
       parameters:
         - {name: store, in: query, description: Only this store's jobs., schema: {type: string}}
+        - {name: table, in: query, description: "Only jobs that name this table, or wrote it.", schema: {type: string}}
         - {name: status, in: query, description: Only jobs in this state., schema: {$ref: "#/components/schemas/JobStatus"}}
         - {name: page_size, in: query, description: "50 by default, and no more than 1,000 are given.", schema: {type: integer, minimum: 0, maximum: 4294967295}}
         - {name: page_token, in: query, description: The last answer's next_page_token., schema: {type: string}}

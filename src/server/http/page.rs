@@ -196,7 +196,7 @@ fn running_jobs(jobs: Result<Vec<JobRecord>>, replicas: &[Presence], caller: &Ca
     for replica in replicas {
         let lanes = replica.lanes.iter();
         rows.extend(lanes.filter(|lane| caller.sees_table(&lane.store, &lane.table)).map(|lane| html! {
-            td { (lane.pushes) " small push(es)" } td { (lane.table) } td {} td { "committing" }
+            td { "small pushes: " (lane.pushes) } td { (lane.table) } td {} td { "committing" }
             td { (lane.waits_for) } td {} td {} td { (replica.replica) }
         }));
     }

@@ -68,13 +68,25 @@ async fn import(
     {
         options.entry("encoding").or_insert(charset.as_str().into());
     }
+    if let Some(header) = content_type
+        .as_ref()
+        .and_then(|name| name.get_param("header"))
+        && !options.contains_key("no_header")
+    {
+        options
+            .entry("header")
+            .or_insert((header != "absent").into());
+    }
     let mut import = state.authorize(caller, options).await?;
-    import.spec.keep_keys.get_or_insert(state.keep_keys);
+    // An import in several commits resumes by its key, which must not expire.
+    if import.spec.transaction_rows.is_none() {
+        import.spec.keep_keys.get_or_insert(state.keep_keys);
+    }
     let format = import
         .spec
         .format
         .or_else(|| format_of(content_type.as_ref()?));
-    let format = format.ok_or_else(unknown_type)?;
+    let format = format.ok_or_else(|| unknown_type(content_type.as_ref()))?;
     let encoding = encoding_of(headers)?;
     let length = headers.get(header::CONTENT_LENGTH);
     let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
@@ -101,9 +113,12 @@ fn format_of(content_type: &Mime) -> Option<Format> {
         .or(is_json.then_some(Format::Json))
 }
 
-fn unknown_type() -> Problem {
+fn unknown_type(sent: Option<&Mime>) -> Problem {
+    let sent = sent.map_or("missing", Mime::essence_str);
     let known = listed(MEDIA_TYPES.map(|(name, _)| name));
-    let detail = format!("give the parameter format, or a Content-Type among {known}");
+    let detail = format!(
+        "the Content-Type is {sent}; give the parameter format, or a Content-Type among {known}"
+    );
     Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail)
 }
 

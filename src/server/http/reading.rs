@@ -95,13 +95,19 @@ fn job_as_json(job: JobRecord) -> Value {
 
 pub(super) async fn jobs(State(state): Shared, request: Parts) -> Answer {
     answer(&state, request, async |caller, request| {
-        let [store, status, page_size, page_token] =
-            Parameters::of(request)?.only(["store", "status", "page_size", "page_token"])?;
+        let [store, table, status, page_size, page_token] = Parameters::of(request)?.only([
+            "store",
+            "table",
+            "status",
+            "page_size",
+            "page_token",
+        ])?;
         let job_state = status
             .map(|status| serde_json::from_value(status.into()))
             .transpose();
         let asked = JobsAsked {
             store: store.as_deref().unwrap_or_default(),
+            table: table.as_deref().unwrap_or_default(),
             state: job_state.map_err(|cause| error!(Usage, "the parameter \"status\": {cause}"))?,
             page_size: number("page_size", page_size)?.unwrap_or(0),
             page_token: page_token.as_deref().unwrap_or_default(),

@@ -13,7 +13,10 @@ use crate::{
 
 /// No Kafka topic has a colon in its name.
 const PREFIX: &str = "stream:";
-const PART: i32 = 0;
+/// The epoch has a part of its own, which only a new writer moves. However busy an older writer
+/// is, it cannot make the new one lose.
+const EPOCH: i32 = 0;
+const POSITION: i32 = 1;
 const LONGEST_NAME: usize = 200;
 
 /// Where a stream stands, and who may move it.
@@ -23,19 +26,18 @@ pub(super) struct StreamMark {
     pub epoch: i64,
 }
 
-impl StreamMark {
-    /// For a new writer. A time serves as its epoch, so that no epoch comes again after the table
-    /// is dropped with its checkpoint.
-    pub fn taken_over(stored: Option<Self>) -> Self {
-        let next = stored.map_or(0, |stored| stored.epoch.saturating_add(1));
-        Self {
-            position: stored.map_or(0, |stored| stored.position),
-            epoch: next.max(Utc::now().timestamp_micros()),
-        }
-    }
+/// A time serves as a new writer's epoch, so that no epoch comes again after the table is dropped
+/// with its checkpoint.
+pub(super) fn next_epoch(stored: Option<StreamMark>) -> i64 {
+    let next = stored.map_or(0, |stored| stored.epoch.saturating_add(1));
+    next.max(Utc::now().timestamp_micros())
+}
 
-    fn stored(self) -> Position {
-        Position([self.position.cast_signed(), self.epoch])
+fn step(part: i32, from: Option<i64>, to: i64) -> Step {
+    Step {
+        part,
+        from: from.map(|from| Position([from, 0])),
+        to: Position([to, 0]),
     }
 }
 
@@ -83,31 +85,43 @@ impl StreamCheckpoint {
 
     /// The same for every writer of the stream into this store.
     pub fn id(&self) -> String {
-        self.name.job_of(PART)
+        self.name.job_of(EPOCH)
     }
 
     pub async fn read(&self) -> Result<Option<StreamMark>> {
         let checkpoints = self.store.checkpoints();
         let checkpoints =
             checkpoints.ok_or_else(|| Error::internal("the store has no checkpoints"))?;
-        let positions = checkpoints.positions(&self.name, &[PART]).await?;
-        Ok(positions
-            .get(&PART)
-            .map(|Position([position, epoch])| StreamMark {
-                position: position.cast_unsigned(),
-                epoch: *epoch,
-            }))
+        let parts = checkpoints
+            .positions(&self.name, &[EPOCH, POSITION])
+            .await?;
+        let number = |part| parts.get(&part).map(|Position([number, _])| *number);
+        Ok(number(EPOCH).map(|epoch| StreamMark {
+            position: number(POSITION).unwrap_or(0).cast_unsigned(),
+            epoch,
+        }))
     }
 
-    pub fn advance(&self, from: Option<StreamMark>, to: StreamMark) -> Arc<Advance> {
-        let step = Step {
-            part: PART,
-            from: from.map(StreamMark::stored),
-            to: to.stored(),
-        };
+    /// Fences every older writer.
+    pub fn new_epoch(&self, stored: Option<StreamMark>, epoch: i64) -> Arc<Advance> {
+        let mut steps = vec![step(EPOCH, stored.map(|stored| stored.epoch), epoch)];
+        steps.extend(stored.is_none().then(|| step(POSITION, None, 0)));
+        self.advance(steps)
+    }
+
+    /// Holds only while the epoch is still that of `from`.
+    pub fn new_position(&self, from: StreamMark, to: u64) -> Arc<Advance> {
+        let position = from.position.cast_signed();
+        self.advance(vec![
+            step(EPOCH, Some(from.epoch), from.epoch),
+            step(POSITION, Some(position), to.cast_signed()),
+        ])
+    }
+
+    fn advance(&self, steps: Vec<Step>) -> Arc<Advance> {
         Arc::new(Advance {
             checkpoint: self.name.clone(),
-            steps: vec![step],
+            steps,
             keep_receipt: None,
         })
     }

@@ -84,6 +84,15 @@ impl OpenStreams {
         }
     }
 
+    /// Ends this replica's writer of a stream, if it is older than `epoch`.
+    pub(super) fn fence(&self, store: &str, checkpoint: &StreamCheckpoint, epoch: i64) {
+        if let Some(listed) = self.by_id().get(&(store.to_owned(), checkpoint.id()))
+            && listed.epoch < epoch
+        {
+            listed.fenced.cancel();
+        }
+    }
+
     pub fn statuses(&self) -> Vec<StreamStatus> {
         self.by_id()
             .values()

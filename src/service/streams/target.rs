@@ -8,7 +8,7 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::{
-    checkpoint::{StreamCheckpoint, StreamMark, fenced},
+    checkpoint::{StreamCheckpoint, StreamMark, fenced, next_epoch},
     registry::{OpenStream, Registration},
 };
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
     store::Advance,
 };
 
-/// An older writer may commit between reading its checkpoint and replacing that.
+/// Where a store has no locks, a new epoch can lose to an older writer's commit.
 const OPENING_TRIES: usize = 20;
 /// An older writer whose transaction stays open for this long is taken to be frozen.
 const EVICTION_AFTER: Duration = Duration::from_secs(5);
@@ -60,11 +60,15 @@ impl StreamTarget {
         let checkpoint = self.asking_store(checkpoint).await?;
         let mut backoff = Backoff::for_contention();
         let mut tries_left = OPENING_TRIES;
-        let mark = loop {
+        let epoch = loop {
             let stored = self.asking_store(checkpoint.read()).await?;
-            let mark = StreamMark::taken_over(stored);
+            let epoch = next_epoch(stored);
             let mut held = HeldPieces::new(self.replica.room_for_waiting.enter(&self.claimant));
-            let commit = self.commit(no_rows.clone(), checkpoint.advance(stored, mark), &mut held);
+            let commit = self.commit(
+                no_rows.clone(),
+                checkpoint.new_epoch(stored, epoch),
+                &mut held,
+            );
             let mut commit = pin!(commit);
             let mut has_evicted = false;
             let committed = match tokio::time::timeout(EVICTION_AFTER, &mut commit).await {
@@ -77,7 +81,7 @@ impl StreamTarget {
             };
             tries_left -= 1;
             match committed {
-                Ok(_) => break mark,
+                Ok(_) => break epoch,
                 Err(cause) => {
                     let is_race = cause.kind() == ErrorKind::Conflict;
                     if tries_left == 0 || !(is_race || (has_evicted && cause.kind().is_retryable()))
@@ -86,8 +90,15 @@ impl StreamTarget {
                     }
                 }
             }
+            self.replica
+                .streams
+                .fence(self.import.store(), &checkpoint, epoch);
             backoff.pause().await;
         };
+        // Only now can no older writer move the position any more.
+        let stored = self.asking_store(checkpoint.read()).await?;
+        let mark = stored.filter(|stored| stored.epoch == epoch);
+        let mark = mark.ok_or_else(|| fenced(&self.name))?;
         let status = StreamStatus {
             store: self.import.store().to_owned(),
             table: self.import.table().to_owned(),
@@ -130,6 +141,7 @@ impl StreamTarget {
             };
             match self.replica.commit_in_group(push, held).await? {
                 Grouped::Committed(report) => return Ok(*report),
+                Grouped::Failed(cause) => return Err(cause),
                 Grouped::Alone(turn) => _turn_to_change = turn,
                 Grouped::Unfit => {}
             }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::EntryRows,
-    error::{Error, Result, fail},
+    error::{Error, ErrorKind, Result, fail},
     pipeline::RowSource,
     service::{
         feed::{Feed, Gathered, HeldPieces, SMALL_PUSH_BYTES},
@@ -124,6 +124,15 @@ impl Replica {
     }
 }
 
+/// A client that was only silent must not take the end for a newer writer's.
+fn worth_reopening(cause: Error) -> Error {
+    if cause.kind() != ErrorKind::Cancelled {
+        return cause;
+    }
+    let cause = cause.with_kind(ErrorKind::ServerUnavailable);
+    cause.noting("open the stream again, and go on from the position that it gives")
+}
+
 /// The rows of several entries, which are all in memory, or of one.
 fn joined(entries: &[LogEntry]) -> RowSource {
     let RowSource::Batches(schema, _) = &entries[0].rows else {
@@ -170,7 +179,7 @@ impl LogWriter {
             };
             self.feed.check_allowed()?;
             self.commit_entries(&entries, &mut held).await?;
-            if let Some(unstored_rows) = received? {
+            if let Some(unstored_rows) = received.map_err(worth_reopening)? {
                 if unstored_rows > 0 {
                     self.acknowledge(Acknowledgement {
                         unstored_rows,
@@ -270,7 +279,7 @@ impl LogWriter {
             position: entries[entries.len() - 1].position,
             ..self.mark
         };
-        let advance = stream.checkpoint.advance(Some(self.mark), to);
+        let advance = stream.checkpoint.new_position(self.mark, to.position);
         let report = match self.target.commit(joined(entries), advance, held).await {
             Ok(report) => report,
             Err(cause) => return Err(self.target.explained(cause, &stream).await),

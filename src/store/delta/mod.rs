@@ -161,6 +161,7 @@ impl Store for Delta {
         let mut catalog = self.delta_catalog().await?;
         let mut versions = Vec::new();
         for table in tables {
+            catalog.check_may_rewrite(table).await?;
             versions.push((table.clone(), catalog.existing(&table.name).await?));
         }
         Ok(Box::new(DeltaRehearsal::new(versions)?))

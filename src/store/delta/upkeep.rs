@@ -101,6 +101,9 @@ async fn compact(
             "it is clustered, which Spark's OPTIMIZE keeps up".to_owned(),
         ));
     }
+    if let Some((_, why)) = stored.refusals.iter().find(|(mode, _)| mode.is_none()) {
+        return Ok(Some(why.to_string()));
+    }
     if let Err(cause) = FileColumns::new(&table.name, stored.columns.clone()) {
         return Ok(Some(cause.to_string()));
     }

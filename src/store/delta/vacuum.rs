@@ -51,12 +51,16 @@ pub(super) async fn vacuum(client: &Arc<DeltaClient>, name: &str) -> Result<Vacu
         return Ok(Vacuumed::default());
     };
     let state = table.state().await?;
+    // A log may spell a path in several ways, so the name alone is enough to keep a file.
     let name_of = |path: &str| file_name(path).to_owned();
-    let live = HashSet::<_>::from_iter(state.log_data().iter().map(|file| name_of(&file.path())));
+    let mut kept = HashSet::new();
+    kept.extend(state.log_data().iter().map(|file| name_of(&file.path())));
     let mut removed_at = HashMap::new();
     let note = state.all_tombstones(&*table.log).try_for_each(|tombstone| {
         let time = tombstone.deletion_timestamp().unwrap_or(i64::MAX);
-        let latest = removed_at.entry(name_of(&tombstone.path())).or_insert(time);
+        let latest = removed_at
+            .entry(tombstone.path().into_owned())
+            .or_insert(time);
         *latest = time.max(*latest);
         ready(Ok(()))
     });
@@ -67,17 +71,16 @@ pub(super) async fn vacuum(client: &Arc<DeltaClient>, name: &str) -> Result<Vacu
     let is_older = |time: i64, age: Duration| {
         u128::try_from(now.saturating_sub(time)).is_ok_and(|passed| passed >= age.as_millis())
     };
+    let retained = removed_at
+        .iter()
+        .filter(|(_, time)| !is_older(**time, retention));
+    kept.extend(retained.map(|(path, _)| name_of(path)));
     unused.retain(|object| {
-        let name = file_name(object.location.as_ref());
+        let path = object.location.as_ref();
         let written = object.last_modified.timestamp_millis();
-        !live.contains(name)
-            && match removed_at.get(name) {
-                Some(time) => is_older(*time, retention),
-                None => {
-                    is_in_partition_or_root(object)
-                        && is_older(written, retention.max(UNNAMED_FILES_STAY))
-                }
-            }
+        let is_abandoned =
+            is_in_partition_or_root(object) && is_older(written, retention.max(UNNAMED_FILES_STAY));
+        !kept.contains(file_name(path)) && (removed_at.contains_key(path) || is_abandoned)
     });
     let vacuumed = Vacuumed {
         files: unused.len() as u64,

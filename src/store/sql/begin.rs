@@ -19,6 +19,8 @@ pub(super) struct RowDestination {
     pub late_changes: Vec<Change>,
     /// How many rows were deleted to make room.
     pub cleared_rows: u64,
+    /// The statements that add the foreign keys which were in the rows' way.
+    pub restored_keys: Vec<String>,
 }
 
 /// A table's changes, but for a drop, by when they are made.
@@ -60,6 +62,10 @@ impl Preparation<'_> {
         }
 
         self.advance_checkpoint().await?;
+        for (at, destination) in destinations.iter_mut().enumerate() {
+            let session = &mut *self.catalog.session;
+            destination.restored_keys = blueprint::cut_circles(session, plan, at).await?;
+        }
         self.clear_tables(&mut destinations).await?;
         blueprint::create_prerequisites(&mut *self.catalog.session, plan).await?;
         for (table, destination) in plan.tables.iter().zip(&mut destinations) {
@@ -102,6 +108,7 @@ impl Preparation<'_> {
             is_unlogged: false,
             late_changes: self.phases(table).after_rows.to_vec(),
             cleared_rows: 0,
+            restored_keys: Vec::new(),
         }
     }
 

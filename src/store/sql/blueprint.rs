@@ -1,6 +1,10 @@
 //! What a copy of a whole database runs before its tables are created, and after all their rows.
 
-use super::{ddl, session::Session};
+use super::{
+    ddl,
+    session::{Session, text_at},
+    ties::table_at,
+};
 use crate::{
     error::Result,
     store::{TableWrite, WritePlan},
@@ -24,6 +28,45 @@ pub(super) async fn create_prerequisites(
         }
     }
     Ok(())
+}
+
+/// Tables that point at each other cannot be written one after the other. This drops the foreign
+/// keys of the table at `at` that point at a later one, and gives the statements that add them again.
+pub(super) async fn cut_circles(
+    session: &mut dyn Session,
+    plan: &WritePlan,
+    at: usize,
+) -> Result<Vec<String>> {
+    let table = &plan.tables[at];
+    let sql = session
+        .tie_queries()
+        .and_then(|queries| queries.reference_definitions);
+    let Some(sql) = sql.filter(|_| table.blueprint.is_some() && table.expected.is_some()) else {
+        return Ok(Vec::new());
+    };
+    let asked = [
+        table.name.schema.as_deref().unwrap_or_default(),
+        &table.name.name,
+    ];
+    let mut restoring = Vec::new();
+    for key in session.query(sql, &asked).await? {
+        let parent = table_at(&key, 2);
+        if plan.tables[at + 1..]
+            .iter()
+            .any(|later| later.name == parent)
+        {
+            let alter = format!("ALTER TABLE {}", ddl::table(&table.name));
+            let name = ddl::columns(&[text_at(&key, 0).to_owned()]);
+            run(session, &[format!("{alter} DROP CONSTRAINT {name}")]).await?;
+            if !table.creates() {
+                restoring.push(format!(
+                    "{alter} ADD CONSTRAINT {name} {}",
+                    text_at(&key, 1)
+                ));
+            }
+        }
+    }
+    Ok(restoring)
 }
 
 /// A table's statements, in three steps. Each step comes once all tables have had the one before.
@@ -60,14 +103,18 @@ pub(crate) fn late_statements(table: &TableWrite) -> [Vec<String>; 3] {
     ]
 }
 
-pub(super) async fn complete(session: &mut dyn Session, plan: &WritePlan) -> Result<()> {
+pub(super) async fn complete(
+    session: &mut dyn Session,
+    plan: &WritePlan,
+    restored_keys: &[String],
+) -> Result<()> {
     let statements = Vec::from_iter(plan.tables.iter().map(late_statements));
     for step in 0..3 {
         for of_table in &statements {
             run(session, &of_table[step]).await?;
         }
     }
-    Ok(())
+    run(session, restored_keys).await
 }
 
 async fn run(session: &mut dyn Session, statements: &[String]) -> Result<()> {

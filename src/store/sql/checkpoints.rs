@@ -100,12 +100,21 @@ impl SqlCatalog {
                     self.session.insert_new(&sql, &[&table, source]).await?
                 }
                 Some(Position([old_first, old_second])) => {
-                    let sql = format!(
-                        "UPDATE {checkpoints} SET next_offset = {first}, topic_id = {second}, filled = {filled} \
-                         WHERE table_name = $1 AND topic = $2 AND topic_partition = {part} \
+                    let unmoved = format!(
+                        "WHERE table_name = $1 AND topic = $2 AND topic_partition = {part} \
                          AND next_offset = {old_first} AND topic_id = {old_second}"
                     );
-                    self.session.execute(&sql, &[&table, source]).await?
+                    let sql = format!(
+                        "UPDATE {checkpoints} SET next_offset = {first}, topic_id = {second}, filled = {filled} {unmoved}"
+                    );
+                    match self.session.execute(&sql, &[&table, source]).await? {
+                        // MariaDB does not count a row that an update leaves as it was.
+                        0 if *from == Some(*to) => {
+                            let sql = format!("SELECT topic FROM {checkpoints} {unmoved}");
+                            self.session.query(&sql, &[&table, source]).await?.len() as u64
+                        }
+                        moved => moved,
+                    }
                 }
             };
             if moved != 1 {

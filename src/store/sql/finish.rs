@@ -39,7 +39,9 @@ impl SqlCatalog {
             self.record_sources(plan, table, provenance(&table.name), &receipt)
                 .await?;
         }
-        blueprint::complete(&mut *self.session, plan).await?;
+        let restored_keys =
+            Vec::from_iter(destinations.iter().flat_map(|to| to.restored_keys.clone()));
+        blueprint::complete(&mut *self.session, plan, &restored_keys).await?;
         if let Some(advance) = &plan.advance {
             self.prune_receipts(advance, &receipt).await?;
         }

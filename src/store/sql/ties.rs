@@ -14,7 +14,7 @@ fn texts_at(rows: &[TextRow], column: usize) -> Vec<String> {
 }
 
 /// The table whose schema and name are at this place of the row, and the next.
-fn table_at(row: &TextRow, column: usize) -> TableName {
+pub(super) fn table_at(row: &TextRow, column: usize) -> TableName {
     let schema = Some(text_at(row, column)).filter(|schema| !schema.is_empty());
     TableName::within(schema, text_at(row, column + 1))
 }
@@ -38,6 +38,7 @@ pub(super) async fn of_table(session: &mut dyn Session, table: &TableName) -> Re
     if let Some(triggers) = queries.triggers {
         ties.triggers = texts_at(&session.query(triggers, &asked).await?, 0);
     }
+    ties.untranslated = texts_at(&session.query(queries.untranslated, &asked).await?, 0);
     if let Some(family) = queries.family
         && let Some(row) = session.query(family, &asked).await?.first()
     {

@@ -66,6 +66,7 @@ impl SqlTransaction {
             is_unlogged: false,
             late_changes: Vec::new(),
             cleared_rows: 0,
+            restored_keys: Vec::new(),
         };
         let destinations = plan.tables.iter().map(in_place).collect();
         Self::new(driver, catalog, plan, destinations)
