@@ -314,14 +314,12 @@ def test_a_dropped_table_ends_its_stream_which_then_starts_from_zero(serve, targ
     server = serve(target)
     stream = NamedStream(server, "gateway")
     stream.send(1, [order(1)])
-    with paused(server):
-        stream.write(2, [order(2)])
-        if target.kind == "delta":
-            target.system.delete_dir(target.location("orders"))
-        else:
-            target.sql("drop table orders")
+    if target.kind == "delta":
+        target.system.delete_dir(target.location("orders"))
+    else:
+        target.sql("drop table orders")
     with refused("ABORTED", "dropped"):
-        stream.read()
+        stream.send(2, [order(2)])
     assert (written(server, [1, 2]).start, target.rows("orders")) == (0, order_rows([1, 2]))
 
 
