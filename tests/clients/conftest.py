@@ -26,7 +26,8 @@ def environment(**extra):
     """The environment without anything that could point weirgate at a real store or cloud."""
     foreign = ("PG", "AWS_", "AZURE_", "GOOGLE_", "WEIRGATE_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    return kept | {"AWS_EC2_METADATA_DISABLED": "true"} | extra
+    no_profiles = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+    return kept | no_profiles | {"AWS_EC2_METADATA_DISABLED": "true"} | extra
 
 
 def quoted(name, mark='"'):

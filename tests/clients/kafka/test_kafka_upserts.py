@@ -86,8 +86,8 @@ def test_a_bad_message_holds_back_what_is_newer_in_every_partition(consume, topi
     assert read(sqlite) == [(1, 3)]
 
 
-@on("mariadb", "odbc_postgres", "odbc_sqlite", "adbc_postgres")
-def test_a_store_behind_a_generic_driver_takes_upserts_and_tombstones(consume, topic, target):
+@on("mariadb", "odbc_postgres", "odbc_sqlite", "adbc_postgres", "delta")
+def test_the_other_stores_take_upserts_and_tombstones(consume, topic, target):
     topic.send({"id": 0, "item": "old"}, *events(1, 3))
     consume(topic, target, *DELETE)
     topic.send(*events(0, 1))
@@ -98,8 +98,8 @@ def test_a_store_behind_a_generic_driver_takes_upserts_and_tombstones(consume, t
     assert read(target) == rows(0, 2)
 
 
-def test_a_store_without_keys_refuses_an_upsert(consume, topic, delta):
-    assert "--mode append" in consume.error(topic, delta, *UPSERT, status=2)
+def test_a_store_without_keys_refuses_an_upsert(consume, topic, clickhouse):
+    assert "--mode append" in consume.error(topic, clickhouse, *UPSERT, status=2)
 
 
 @on("postgres", "sqlite")
@@ -153,7 +153,7 @@ def test_beside_avro_values_a_key_may_have_a_json_schema_but_no_unknown_one(cons
     assert (read(sqlite), dead_offsets(sqlite)) == ([("b",), ("c",)], [(0, 4), (0, 5)])
 
 
-@on("postgres", "sqlite", "duck")
+@on("postgres", "sqlite", "duck", "delta")
 @batches
 def test_a_key_that_a_message_lacks_keeps_its_value_and_a_null_empties_it(consume, topic, target, batch):
     topic.send(*({"id": id, "a": 1, "b": 1, "o": {"x": 1, "y": 1}} for id in (1, 2, 3)))
@@ -165,7 +165,7 @@ def test_a_key_that_a_message_lacks_keeps_its_value_and_a_null_empties_it(consum
     assert read(target) == [(1, 2, 3, 1, 1), (2, 1, None, 2, 1), (3, 1, 1, None, None), (4, 4, 4, None, None)]
 
 
-@on("postgres", "sqlite", "duck")
+@on("postgres", "sqlite", "duck", "delta")
 @batches
 def test_a_message_after_a_tombstone_starts_a_new_row(consume, topic, target, batch):
     topic.send({"id": 1, "a": 1, "b": 1})

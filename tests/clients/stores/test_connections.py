@@ -74,8 +74,11 @@ def test_a_type_that_changes_in_the_last_row_loads_again(cli, postgres):
     assert postgres.tables() == ["orders"]
 
 
-def test_the_next_import_clears_what_a_kill_left_but_not_a_running_imports(cli, postgres):
+@pytest.mark.parametrize("by", ["import", "maintain"])
+def test_what_a_kill_left_is_cleared_but_not_a_running_imports(cli, postgres, by):
     with held_at_its_receipt(cli, postgres) as running:
+        if by == "maintain":
+            assert cli.ok("maintain", "--store", postgres.url)["dropped_staging_tables"] == 0
         other = cli.start("import", cli.write("other.csv", "id\n1\n"), "--store", postgres.url)
         (stage,) = set(postgres.tables()) - {"first"}
         assert stage.startswith("_weirgate")
@@ -94,7 +97,10 @@ def test_the_next_import_clears_what_a_kill_left_but_not_a_running_imports(cli, 
     )
     assert len(postgres.tables()) == 3
 
-    cli.load(postgres, "id\n2\n", table="first")
+    if by == "maintain":
+        assert cli.ok("maintain", "--store", postgres.url)["dropped_staging_tables"] == 1
+    else:
+        cli.load(postgres, "id\n2\n", table="first")
     assert postgres.tables() == ["first", "other"]
 
 

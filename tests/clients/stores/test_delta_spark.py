@@ -164,3 +164,40 @@ def test_a_variant_is_not_read_as_its_bytes(cli, delta, spark):
     cli.load(delta, pa.table({"id": [2]}))
     assert spark("select id, to_json(extra) from {orders}") == [(1, "[1]"), (2, None)]
     assert "variant" in cli.failure("export", "--store", delta.url, "--table", "orders", "--to", "out.csv")
+
+
+def test_spark_reads_what_was_upserted_widened_and_compacted(cli, delta, spark):
+    def rows(ids, qty):
+        parts = [{"tags": ["a", None], "stock": [("k", id)]} for id in ids]
+        ty = pa.struct({"tags": pa.list_(pa.string()), "stock": pa.map_(pa.string(), pa.int64())})
+        return pa.table({"id": ids, "shop": ["a b"] * len(ids), "qty": qty, "extra": pa.array(parts, ty)})
+
+    cli.load(delta, "id,shop,qty\n1,a b,1\n2,a b,2\n3,,3\n", "--partition-by", "shop")
+    cli.load(delta, rows([2, 4], [2.5, 4.0]), "--mode", "upsert", "--on", "id")
+    assert cli.ok("maintain", "--store", delta.url)["tables"][0]["compacted_files"] == 2
+
+    found = spark("select id, shop, qty, extra.tags, extra.stock['k'] from {orders} where qty > 1")
+    assert found == [(2, "a b", 2.5, ["a", None], 2), (3, None, 3, None, None), (4, "a b", 4, ["a", None], 4)]
+
+
+def test_sparks_rows_keep_their_values_through_an_upsert(cli, delta, spark):
+    values = "'Zürich 50%' as shop, 5y as tiny, 0.1f as real, timestamp '0001-01-01 00:00:00' as at, 1.5bd as price"
+    nested = "array(named_struct('at', timestamp '2024-01-01 00:00:00', 'n', 1s)) as list, map(1, 'a') as map"
+    spark(
+        f"create table {{orders}} using delta partitioned by (shop) as select int(id), {values}, {nested} from range(2)"
+    )
+    query = "select id, tiny, to_json(struct(shop, real, at, price, list, map)) from {orders}"
+    [(_, _, text), second] = spark(query)
+    cli.load(delta, "id,tiny\n0,6\n", "--mode", "upsert", "--on", "id")
+    assert spark(query) == [(0, 6, text), second]
+
+
+def test_rows_that_a_deletion_vector_hides_never_come_back(cli, delta, spark):
+    properties = "delta.enableDeletionVectors = true, delta.deletedFileRetentionDuration = 'interval 0 seconds'"
+    spark(f"create table {{orders}} using delta tblproperties ({properties}) as select id, 0 as n from range(3)")
+    spark("delete from {orders} where id = 1")
+    assert "deletion vector" in cli.refuse(delta, "id,n\n2,1\n", "--mode", "upsert", "--on", "id")
+    for id in 7, 8:
+        cli.load(delta, f"id,n\n{id},1\n", "--mode", "upsert", "--on", "id")
+    assert cli.ok("maintain", "--store", delta.url)["tables"][0]["compacted_files"] == 2
+    assert spark("select * from {orders}") == [(0, 0), (2, 0), (7, 1), (8, 1)]

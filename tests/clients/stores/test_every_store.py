@@ -220,18 +220,21 @@ def test_what_the_store_cannot_promise_is_refused_at_planning(cli, target):
     cli.load(target, CSV)
     cli.write("schema.yaml", "columns: {id: {references: orders.id}}")
     refusals = [
-        ("upsert", "orders", ["--mode", "upsert", "--on", "id"]),
-        ("last", "fresh", ["--on", "id", "--on-duplicate", "last"]),
         ("--on", "orders", ["--on", "id"]),
         ("reference", "fresh", ["--schema", "schema.yaml"]),
     ]
+    if target.kind == "clickhouse":
+        refusals += [
+            ("upsert", "orders", ["--mode", "upsert", "--on", "id"]),
+            ("last", "fresh", ["--on", "id", "--on-duplicate", "last"]),
+        ]
     for word, table, options in refusals:
         _, *arguments = cli.importing(target, CSV, *options, table=table)
         assert word in cli.failure("plan", *arguments) and word in cli.failure("import", *arguments)
     assert (target.tables(), target.rows("orders")) == (["orders"], ROWS)
 
 
-@on("delta", "clickhouse")
+@on("clickhouse")
 def test_a_value_that_needs_a_wider_column_is_a_bad_row(cli, target):
     cli.load(target, CSV)
     assert "1.5" in cli.refuse(target, "id,item\n3,nut\n1.5,half\n")

@@ -146,7 +146,25 @@ class Delta:
         return [field.name for field in self.table(table).schema().fields]
 
     def rows(self, table):
-        return in_order(tuples(self.table(table).to_pyarrow_table(engine="datafusion")))
+        return in_order(tuples(self.arrow(table)))
+
+    def arrow(self, table="orders", version=None):
+        return self.table(table, version).to_pyarrow_table(engine="datafusion")
+
+    def sql(self, text):
+        """A query, which DuckDB runs on what deltalake has read."""
+        with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as db:
+            for table in self.tables():
+                db.register(table, self.arrow(table))
+            return tuples(db.sql(text).to_arrow_table())
+
+    def live_files(self, table="orders"):
+        return {uri.partition(f"/{table}/")[2] for uri in self.table(table).file_uris()}
+
+    def data_files(self, table="orders"):
+        """Those that are there, whether the table has them or not."""
+        own = [path.removeprefix(f"{table}/") for path in self.files() if path.startswith(f"{table}/")]
+        return {path for path in own if not path.startswith("_")}
 
 
 class DeltaInBucket(Delta):

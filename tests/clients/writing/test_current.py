@@ -13,6 +13,8 @@ from support.stores import changes, instant, on
 pytest_plugins = ["support.serving", "support.stores"]
 
 sql_stores = on("postgres", "sqlite", "duck", "mariadb")
+with_delta = on("postgres", "sqlite", "duck", "mariadb", "delta")
+main_stores = on("postgres", "sqlite", "delta")
 MIRROR = "--mode", "mirror", "--on", "id"
 UPSERT = "--mode", "upsert", "--on", "id"
 HISTORY = "--mode", "history", "--on", "id"
@@ -51,7 +53,7 @@ def test_an_equal_row_is_not_written(cli, postgres, options):
     assert still == equal and other != changed
 
 
-@sql_stores
+@with_delta
 def test_a_mirror_spares_the_row_of_a_bad_record_and_deletes_the_others(cli, target):
     cli.load(target, FOUR, *MIRROR)
     report = planned_and_done(cli, target, "id,n\n1,11\n2,oops\n", *MIRROR, *SKIP)
@@ -59,7 +61,7 @@ def test_a_mirror_spares_the_row_of_a_bad_record_and_deletes_the_others(cli, tar
     assert target.rows("orders") == [(1, 11), (2, 20)]
 
 
-@sql_stores
+@with_delta
 @pytest.mark.parametrize("bad", ["two,20\n", ",20\n", "2,20,extra\n", "2", "2,-"], ids=repr)
 def test_a_mirror_deletes_nothing_after_a_bad_row_with_no_sure_key_or_at_a_cut(cli, target, bad):
     cli.load(target, FOUR, *MIRROR)
@@ -68,22 +70,24 @@ def test_a_mirror_deletes_nothing_after_a_bad_row_with_no_sure_key_or_at_a_cut(c
     assert target.rows("orders") == [(1, 11), *FOUR_ROWS[1:], (5, 50)]
 
 
-def test_history_keeps_the_version_of_a_bad_record_open(cli, store):
-    cli.load(store, FOUR, *HISTORY)
-    cli.load(store, "id,n\n2,oops\n1,10\n", *HISTORY, *SKIP)
-    assert store.sql("select id from orders where valid_to is null order by 1") == [(1,), (2,)]
+@main_stores
+def test_history_keeps_the_version_of_a_bad_record_open(cli, target):
+    cli.load(target, FOUR, *HISTORY)
+    cli.load(target, "id,n\n2,oops\n1,10\n", *HISTORY, *SKIP)
+    assert target.sql("select id from orders where valid_to is null order by 1") == [(1,), (2,)]
 
 
 @pytest.mark.parametrize("options", [MIRROR, HISTORY])
-def test_a_file_that_is_cut_off_removes_nothing(cli, store, options):
-    cli.load(store, FOUR, *options)
-    before = store.rows("orders")
+@main_stores
+def test_a_file_that_is_cut_off_removes_nothing(cli, target, options):
+    cli.load(target, FOUR, *options)
+    before = target.rows("orders")
     cli.write("cut.csv.gz", gzip.compress(FOUR.encode())[:-12])
     cli.write("cut.json", '[{"id": 1, "n": 10}, {"id": 2, "n"')
     cli.write("cut.jsonl", '{"id": 1, "n": 10}\n{"id": 2, "n"')
     for name in "cut.csv.gz", "cut.json", "cut.jsonl":
-        cli.run("import", name, "--store", store.url, "--table", "orders", *options, *SKIP)
-        assert store.rows("orders") == before, name
+        cli.run("import", name, "--store", target.url, "--table", "orders", *options, *SKIP)
+        assert target.rows("orders") == before, name
 
 
 @pytest.mark.parametrize("options", [MIRROR, HISTORY, WITHIN])
@@ -95,7 +99,7 @@ def test_a_bare_pipe_may_not_remove_rows(cli, sqlite, options):
     cli.ok(*arguments, "--commit", "on_close", stdin=b"id,n\n1,10\n")
 
 
-@sql_stores
+@with_delta
 @pytest.mark.parametrize(("name", "content"), [("header.csv", "id,n\n"), ("none.json", "[]")])
 def test_an_empty_source_removes_rows_only_if_that_is_allowed(cli, target, name, content):
     source = cli.write(name, content), "--store", target.url, "--table"
@@ -138,7 +142,7 @@ def test_a_new_row_may_take_a_unique_value_of_a_deleted_one(cli, target):
     assert target.rows("orders") == [(5, 10)]
 
 
-@sql_stores
+@with_delta
 @pytest.mark.parametrize("options", [MIRROR, HISTORY, UPSERT])
 def test_a_repeated_key_is_named_by_its_lines(cli, target, options):
     cli.load(target, FOUR, *options)
@@ -183,7 +187,7 @@ def test_a_trigger_that_skips_a_row_fails_a_mirror(cli, store, event):
     assert store.rows("orders") == FOUR_ROWS
 
 
-@sql_stores
+@with_delta
 def test_history_does_not_go_back_and_a_rerun_adds_nothing(cli, target):
     cli.load(target, FOUR, *HISTORY, "--as-of", "2024-03-01")
     day_two = "id,n\n1,11\n2,20\n", *HISTORY, "--as-of", "2024-03-02 01:00:00", "--timezone", "Europe/Oslo"
@@ -199,7 +203,7 @@ def test_history_does_not_go_back_and_a_rerun_adds_nothing(cli, target):
     assert target.rows("orders") == before
 
 
-@sql_stores
+@with_delta
 def test_history_is_dated_now_by_default(cli, target):
     start = datetime.now(UTC)
     cli.load(target, FOUR, *HISTORY)
@@ -208,16 +212,17 @@ def test_history_is_dated_now_by_default(cli, target):
     assert start < instant(first) < instant(closed) == instant(second) < datetime.now(UTC) and still is None
 
 
-def test_history_and_other_tables_are_not_mixed_up(cli, sqlite):
-    cli.load(sqlite, FOUR, table="plain")
-    cli.load(sqlite, FOUR, *HISTORY)
-    assert "lacks valid_from" in cli.refuse(sqlite, FOUR, *HISTORY, table="plain")
-    assert "--mode history" in cli.refuse(sqlite, FOUR, *MIRROR)
-    assert "keeps the versions of" in cli.refuse(sqlite, FOUR, "--mode", "history", "--on", "n")
-    assert "--map" in cli.refuse(sqlite, "id,valid_to\n1,x\n", *HISTORY, table="other")
+@on("sqlite", "delta")
+def test_history_and_other_tables_are_not_mixed_up(cli, target):
+    cli.load(target, FOUR, table="plain")
+    cli.load(target, FOUR, *HISTORY)
+    assert "lacks valid_from" in cli.refuse(target, FOUR, *HISTORY, table="plain")
+    assert "--mode history" in cli.refuse(target, FOUR, *MIRROR)
+    assert "keeps the versions of" in cli.refuse(target, FOUR, "--mode", "history", "--on", "n")
+    assert "--map" in cli.refuse(target, "id,valid_to\n1,x\n", *HISTORY, table="other")
 
 
-@sql_stores
+@with_delta
 def test_the_counts_hold_while_columns_are_added_and_widened(cli, target):
     cli.load(target, FOUR, *MIRROR)
     report = planned_and_done(cli, target, "id,n,note\n1,10,\n2,20.5,\n3,30,new\n5,,\n", *MIRROR)
@@ -225,7 +230,7 @@ def test_the_counts_hold_while_columns_are_added_and_widened(cli, target):
     assert target.rows("orders") == [(1, 10, None), (2, 20.5, None), (3, 30, "new"), (5, None, None)]
 
 
-@sql_stores
+@with_delta
 def test_an_absent_value_is_kept_by_an_upsert_and_null_in_a_mirror(cli, target):
     records(cli, target, [{"id": 1, "n": 10}, {"id": 2, "n": 20}], *UPSERT)
     sparse = [{"id": 1}, {"id": 2, "n": 21}]
@@ -263,6 +268,13 @@ def test_an_upsert_and_a_mirror_replace_each_records_children(cli, target):
     assert family(target) == ([1], [(1, "i")], [])
 
 
+def test_delta_refuses_to_replace_children_since_it_commits_one_table_at_a_time(cli, delta):
+    cli.write("in.jsonl", json.dumps(order(1, a=[1])))
+    arguments = "import", "in.jsonl", "--store", delta.url, *UPSERT, "--nested", "tables", "--commit-each-table"
+    assert "--nested columns" in cli.failure(*arguments)
+    assert delta.tables() == []
+
+
 def test_a_pipeline_mirrors_tables_that_point_at_each_other(cli, store):
     store.sql("create table customers (id bigint primary key)")
     store.sql("create table orders (id bigint primary key, customer bigint references customers)")
@@ -283,11 +295,13 @@ def test_a_database_is_mirrored_as_its_plan_says(cli, postgres, sqlite):
     assert sqlite.rows("orders") == postgres.rows("orders")
 
 
-def test_pushed_rows_are_mirrored(server, store):
+@main_stores
+def test_pushed_rows_are_mirrored(serve, target):
+    server = serve(target)
     command = {"table": "orders", "mode": "mirror", "on": "id"}
     server.push(command, pa.table({"id": [1, 2, 3], "n": [10, 20, 30]}))
     assert changes(server.push(command, pa.table({"id": [1, 2, 4], "n": [10, 21, 40]}))) == (1, 1, 1, 1)
-    assert store.rows("orders") == [(1, 10), (2, 21), (4, 40)]
+    assert target.rows("orders") == [(1, 10), (2, 21), (4, 40)]
 
 
 @on("clickhouse")

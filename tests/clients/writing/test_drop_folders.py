@@ -13,7 +13,7 @@ from support.stores import changes, on
 
 pytest_plugins = ["support.stores"]
 
-sql_stores = on("postgres", "sqlite", "duck", "mariadb")
+deleting_stores = on("postgres", "sqlite", "duck", "mariadb", "delta")
 REPLACE = "--once", "--source-column", "file", "--on-changed", "replace"
 JOB = "--job-column", "job"
 
@@ -34,7 +34,7 @@ def cannot_undo(cli, store, report):
     return cli.failure("jobs", "undo", report["job"], "--store", store.url)
 
 
-@on("postgres", "sqlite", "duck", "mariadb", "odbc_postgres", "adbc_postgres")
+@on("postgres", "sqlite", "duck", "mariadb", "odbc_postgres", "adbc_postgres", "delta")
 def test_a_corrected_file_takes_the_place_of_its_rows_alone(cli, target):
     for name, number in ("a.csv", 1), ("A.csv", 2), ("a.csv[1].csv", 3), ("it's $1.csv", 4):
         cli.write(f"drop/{name}", f"id\n{number}\n{number}0\n")
@@ -50,7 +50,7 @@ def test_a_corrected_file_takes_the_place_of_its_rows_alone(cli, target):
     assert cli.ok("import", *folder(target, *REPLACE))["status"] == "skipped"
 
 
-@on("sqlite", "mariadb")
+@on("sqlite", "mariadb", "delta")
 def test_a_corrected_file_that_fails_keeps_its_earlier_rows(cli, target):
     cli.write("drop/a.csv", "id\n1\n")
     cli.ok("import", *folder(target, *REPLACE))
@@ -60,7 +60,7 @@ def test_a_corrected_file_that_fails_keeps_its_earlier_rows(cli, target):
         assert ids(target) == [1]
 
 
-@sql_stores
+@deleting_stores
 def test_a_corrected_workbook_takes_the_place_of_its_rows(cli, target):
     (cli.folder / "drop").mkdir()
     for number in 1, 2:
@@ -117,7 +117,7 @@ def test_an_alias_finds_the_stored_column_and_keeps_a_null_apart_from_an_absent_
     assert "has both" in cli.refuse(sqlite, "id,qty,count\n1,2,3\n", *options)
 
 
-@sql_stores
+@deleting_stores
 @pytest.mark.parametrize("mode", [["upsert"], ["upsert", "--on-duplicate", "last"], ["mirror"]], ids=" ".join)
 def test_a_row_names_the_job_that_last_changed_it(cli, target, mode):
     options = *JOB, "--on", "id", "--select", "id,n", "--mode", *mode
@@ -127,7 +127,7 @@ def test_a_row_names_the_job_that_last_changed_it(cli, target, mode):
     assert target.rows("orders") == [(1, 10, first), (2, 21, report["job"]), (3, 30, report["job"])]
 
 
-@on("delta", "clickhouse")
+@on("clickhouse")
 def test_a_store_that_cannot_delete_has_the_job_column_and_no_undo(cli, target):
     report = cli.load(target, "id\n1\n", *JOB)
     assert "cannot delete" in cannot_undo(cli, target, report)
@@ -146,7 +146,7 @@ def test_a_job_column_may_be_a_uuid_and_leaves_a_key_the_same(cli, postgres, sql
     assert changes(undo(cli, postgres, report)) == (0, 0, 1, 0)
 
 
-@sql_stores
+@deleting_stores
 def test_an_undo_removes_a_jobs_rows_and_frees_its_key_and_files(cli, target):
     cli.write("drop/a.csv", "id\n1\n")
     cli.ok("import", *folder(target, "--once", *JOB))
@@ -163,14 +163,15 @@ def test_an_undo_removes_a_jobs_rows_and_frees_its_key_and_files(cli, target):
     assert cli.ok(*arguments)["status"] == "already_committed" and ids(target) == [1, 2, 3]
 
 
-@sql_stores
+@deleting_stores
 def test_a_grown_file_is_undone_from_its_end(cli, target):
     arguments = "import", *folder(target, "--once", *JOB)
     cli.write("drop/a.csv", "id\n1\n")
     start = cli.ok(*arguments)
     cli.write("drop/a.csv", "id\n1\n2\n")
     end = cli.ok(*arguments)
-    assert end["job"] in cannot_undo(cli, target, start)
+    # Delta's log does not say which job that was.
+    assert ("undo that job first" if target.kind == "delta" else end["job"]) in cannot_undo(cli, target, start)
     undo(cli, target, end)
     cli.ok(*arguments)
     assert ids(target) == [1, 2]
@@ -185,6 +186,16 @@ def test_an_undo_takes_children_and_dead_letters_along(cli, store):
     assert ids(store) == ids(store, "orders_items") == [1] and len(store.rows("letters")) == 1
 
 
+def test_an_undo_in_delta_finds_rows_that_were_compacted_and_takes_children_along(cli, delta):
+    options = *JOB, "--nested", "tables", "--commit-each-table"
+    for number in 1, 2:
+        cli.write("drop/a.jsonl", json.dumps({"id": number, "items": [{"id": number}]}))
+        report = cli.ok("import", *folder(delta, *options))
+    cli.ok("maintain", "--store", delta.url)
+    undo(cli, delta, report)
+    assert ids(delta) == ids(delta, "orders_items") == [1]
+
+
 def test_only_a_marked_append_that_nothing_depends_on_can_be_undone(cli, store):
     marked = cli.load(store, "id\n1\n", *JOB, "--on", "id")
     assert "--job-column" in cannot_undo(cli, store, cli.load(store, "id\n2\n"))
@@ -195,7 +206,7 @@ def test_only_a_marked_append_that_nothing_depends_on_can_be_undone(cli, store):
     assert ids(store) == [1, 2, 3]
 
 
-@sql_stores
+@deleting_stores
 def test_jobs_are_listed_by_their_table(cli, target):
     tables = "orders", "id", "orders_x", "orders", "ordersyx"
     jobs = [cli.load(target, "id\n1\n", table=table)["job"] for table in tables]

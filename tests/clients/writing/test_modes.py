@@ -1,11 +1,15 @@
 """Writing to a table that exists: modes, keys, schema changes, transforms and provenance."""
 
+import itertools
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+
+pytest_plugins = ["support.stores"]
+also_delta = pytest.mark.parametrize("store", ["sqlite", "postgres", "delta"], indirect=True)
 
 
 class Table:
@@ -50,6 +54,7 @@ def role(postgres):
 UPSERT = "--mode", "upsert", "--on", "id"
 
 
+@also_delta
 def test_append_matches_columns_by_name_and_names_new_and_missing_ones(t):
     t.load("id,name,city\n1,Ada,Oslo\n")
     notices = " ".join(t.load("age,NAME,id\n36,Bo,2\n")["notices"])
@@ -94,12 +99,14 @@ def test_recreate_replaces_the_columns_or_nothing(t):
     assert t.rows() == [("A-1",)]
 
 
+@also_delta
 def test_upsert_updates_adds_and_keeps_the_columns_that_the_source_lacks(t):
     t.load("shop,id,name,city\n1,1,Ada,Oslo\n2,1,Bo,Bergen\n", *UPSERT, "--on", "shop")
     t.load("shop,id,name\n2,1,Bob\n3,1,Cy\n", *UPSERT, "--on", "shop")
     assert t.rows() == [(1, 1, "Ada", "Oslo"), (2, 1, "Bob", "Bergen"), (3, 1, "Cy", None)]
 
 
+@also_delta
 def test_a_null_key_is_a_bad_row(t):
     assert "t.csv:3" in t.refuse("id,name\n1,Ada\n,Bo\n", *UPSERT)
     assert t.load("id,name\n1,Ada\n,Bo\n", *UPSERT, "--on-error", "skip")["tables"][0]["rejected"] == 1
@@ -122,7 +129,11 @@ def test_an_upsert_without_a_constraint_says_how_to_add_it(t):
     assert t.rows() == [(1, "Bo")]
 
 
-@pytest.mark.parametrize("mode", ["upsert", "append"])
+@pytest.mark.parametrize(
+    ("store", "mode"),
+    [*itertools.product(["sqlite", "postgres"], ["upsert", "append"]), ("delta", "upsert")],
+    indirect=["store"],
+)
 def test_a_key_that_comes_twice_follows_on_duplicate(t, mode):
     options = "--mode", mode, "--on", "id", "--batch-rows", 1
     message = t.refuse("id,v\n71,a\n71,b\n", *options)
@@ -145,6 +156,7 @@ def test_an_append_treats_a_stored_key_as_a_duplicate(t):
     assert t.rows() == [(71, "a"), (72, "b"), (73, "c"), (74, "d")]
 
 
+@also_delta
 def test_schema_changes_limits_what_an_import_may_do(t):
     t.load("id,qty\n1,2\n")
     assert "note" in t.refuse("id,note\n2,x\n", "--schema-changes", "none")
@@ -153,6 +165,7 @@ def test_schema_changes_limits_what_an_import_may_do(t):
     assert t.rows() == [(1, 2, None), (2, None, "x")]
 
 
+@also_delta
 def test_a_declared_column_never_widens_and_none_widens_to_text(t):
     t.load("id,qty\n1,2\n", "--type", "qty=int64")
     assert "2.5" in t.refuse("id,qty\n2,2.5\n")
@@ -178,6 +191,7 @@ def test_widening_keeps_rows_indexes_and_views(t):
     t.refuse("id\n1\n")
 
 
+@also_delta
 def test_a_stored_number_above_2_to_the_53_widens_to_decimal(t):
     t.load("id,n\n1,9007199254740993\n")
     assert t.load("id,n\n2,0.25\n")["tables"][0]["columns"][1]["type"].startswith("decimal")
@@ -189,6 +203,12 @@ def test_order_by_makes_one_index(t):
         t.load("id,city\n1,Oslo\n", "--order-by", "city", "--order-by", "id")
     assert t.indexes().replace('"', "").count("(city, id)") == 1
     assert "town" in t.refuse("id,city\n1,Oslo\n", "--order-by", "town", "--table", "other")
+
+
+@also_delta
+def test_an_upsert_in_several_transactions_sees_its_earlier_ones(t):
+    t.load("id,v\n1,a\n2,a\n1,b\n3,a\n", *UPSERT, "--on-duplicate", "last", "--transaction-rows", 2)
+    assert t.rows() == [(1, "b"), (2, "a"), (3, "a")]
 
 
 def test_transaction_rows_resumes_the_same_input_after_the_last_commit(t):
@@ -205,6 +225,7 @@ def test_transaction_rows_resumes_the_same_input_after_the_last_commit(t):
     assert t.rows() == [(n,) for n in range(1, 8)]
 
 
+@also_delta
 def test_an_overwrite_in_several_transactions_empties_the_table_once(t):
     t.load("id\n9\n")
     t.load("id\n1\n2\n3\n", "--mode", "overwrite", "--transaction-rows", 1)
@@ -226,6 +247,7 @@ def test_once_takes_only_new_content_from_a_growing_folder(weirgate, store):
 
 
 @pytest.mark.parametrize("option", ["--key=march", "--once"])
+@also_delta
 def test_racing_imports_of_one_input_load_it_once(t, option):
     command = t.command("id\n1\n2\n", [option])
     with ThreadPoolExecutor() as pool:

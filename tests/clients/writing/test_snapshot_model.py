@@ -121,14 +121,14 @@ def read_back(store):
     return [typed(*row) for row in store.sql("select * from orders")]
 
 
-def run(cli, store, mode, seed):
+def run(cli, store, mode, seed, *layout):
     chance = random.Random(f"{mode} {seed}")
     kind, options, is_in_scope = MODELS[mode]
     model = kind(options, is_in_scope)
     for step in range(STEPS):
         time = START + timedelta(milliseconds=500 * step)
         rows = snapshot(chance, model.current)
-        sent, more = flat(rows), ["--batch-rows", chance.choice([3, 1000])]
+        sent, more = flat(rows), ["--batch-rows", chance.choice([3, 1000]), *layout]
         if kind is History:
             more += ["--as-of", time.isoformat()]
         # Earlier rows with the same keys take the import off its fastest path, and must leave no trace.
@@ -143,17 +143,23 @@ def run(cli, store, mode, seed):
 
         assert changes(cli.ok("plan", *arguments)) == expected, f"the plan of step {step}"
         report = cli.ok("import", *arguments)
-        # An upsert writes a repeated key once for each batch that has it.
-        if not (repeats and mode == "upsert"):
+        # An upsert in SQL writes a repeated key once for each batch that has it.
+        if not (repeats and mode == "upsert" and store.kind != "delta"):
             assert changes(report) == expected, f"the report of step {step}"
         assert Counter(read_back(store)) == Counter(model.rows()), f"the table after step {step}"
 
 
-@on("postgres", "sqlite", "duck", "mariadb")
+@on("postgres", "sqlite", "duck", "mariadb", "delta")
 @pytest.mark.parametrize("mode", MODELS)
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_table_follows_the_model(cli, target, mode, seed):
     run(cli, target, mode, seed)
+
+
+@on("delta_s3")
+@pytest.mark.parametrize("mode", ["upsert", "mirror", "history", "keyed_within"])
+def test_a_partitioned_table_in_a_bucket_follows_the_model(cli, target, mode):
+    run(cli, target, mode, 3, "--partition-by", "day")
 
 
 @on("odbc_postgres", "adbc_postgres", "odbc_sqlite", "mysql")
