@@ -99,7 +99,7 @@ def test_the_other_stores_take_upserts_and_tombstones(consume, topic, target):
 
 
 def test_a_store_without_keys_refuses_an_upsert(consume, topic, clickhouse):
-    assert "--mode append" in consume.error(topic, clickhouse, *UPSERT, status=2)
+    assert "--mode append" in consume.error(topic, clickhouse, *UPSERT, "--at-least-once", status=2)
 
 
 @on("postgres", "sqlite")

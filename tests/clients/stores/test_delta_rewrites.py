@@ -179,7 +179,7 @@ def test_a_table_whose_rows_are_fixed_refuses_a_rewrite_and_its_plan_says_so(cli
     for options in UPSERT, MIRROR, ("--mode", "overwrite", "--within", "id"):
         _, *arguments = cli.importing(delta, CSV, *options)
         assert words in cli.failure("import", *arguments)
-        assert words in str(cli.ok("plan", *arguments)["notices"])
+        assert words in cli.run("plan", *arguments).stderr.decode()
     assert delta.table().version() == 0
 
 

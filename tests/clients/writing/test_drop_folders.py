@@ -189,11 +189,11 @@ def test_an_undo_takes_children_and_dead_letters_along(cli, store):
 def test_an_undo_in_delta_finds_rows_that_were_compacted_and_takes_children_along(cli, delta):
     options = *JOB, "--nested", "tables", "--commit-each-table"
     for number in 1, 2:
-        cli.write("drop/a.jsonl", json.dumps({"id": number, "items": [{"id": number}]}))
+        cli.write("drop/a.jsonl", json.dumps({"n": number, "items": [{"n": number}]}))
         report = cli.ok("import", *folder(delta, *options))
     cli.ok("maintain", "--store", delta.url)
     undo(cli, delta, report)
-    assert ids(delta) == ids(delta, "orders_items") == [1]
+    assert delta.sql("select n from orders") == delta.sql("select n from orders_items") == [(1,)]
 
 
 def test_only_a_marked_append_that_nothing_depends_on_can_be_undone(cli, store):
