@@ -55,7 +55,12 @@ pub(crate) fn normalize(field: &Field, array: &ArrayRef, max_depth: usize) -> Re
         _ => column.array = cast(array, &ty.arrow_type())?,
     }
     match ty {
-        LogicalType::Json => column.check_json(max_depth)?,
+        LogicalType::Json => {
+            column.check_json(max_depth)?;
+            column.nested = column
+                .nested
+                .or_else(|| NestedType::of_mark(field).map(Arc::new));
+        }
         LogicalType::Numeric => column.check_numbers()?,
         _ => {}
     }

@@ -49,7 +49,13 @@ impl<'a> TablePlanner<'a> {
             Some(_) => return Ok(None),
             None => {
                 self.check_may_add(name)?;
-                self.new_columns.push(column_of(exact));
+                let mut column = column_of(exact);
+                // The rows that the table has would be null there. A new table gets the whole definition.
+                if !exact.stored.has_default {
+                    let nullable = exact.definition.trim_end_matches(" NOT NULL");
+                    (column.required, column.definition) = (false, Some(nullable.to_owned()));
+                }
+                self.new_columns.push(column);
                 StoredColumn {
                     sequence: None,
                     ..exact.stored.clone()

@@ -23,7 +23,21 @@ pub(crate) enum NestedType {
     },
 }
 
+/// In the metadata of a field of JSON text: the type that its values had in their store.
+const MARK: &str = "weirgate.nested";
+
 impl NestedType {
+    pub fn mark(&self, mut json: Field) -> Field {
+        let mark = serde_json::to_string(self).map(|text| (MARK.to_owned(), text));
+        json.metadata_mut().extend(mark);
+        json
+    }
+
+    pub fn of_mark(json: &Field) -> Option<Self> {
+        let marked = serde_json::from_str(json.metadata().get(MARK)?).ok();
+        marked.filter(|ty| !matches!(ty, Self::Plain(_)))
+    }
+
     /// None if only JSON holds all that the field may have.
     pub fn of_field(field: &Field) -> Option<Self> {
         use DataType::*;

@@ -189,6 +189,9 @@ pub(crate) fn flag_or_text<'de, D: Deserializer<'de>>(
 ) -> Result<Option<String>, D::Error> {
     match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::Bool(is_on) => Ok(is_on.then(String::new)),
+        // Over gRPC and HTTP, every value is text.
+        serde_json::Value::String(flag) if flag == "true" => Ok(Some(String::new())),
+        serde_json::Value::String(flag) if flag == "false" => Ok(None),
         other => text(other).map_err(de::Error::custom),
     }
 }

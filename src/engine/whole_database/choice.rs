@@ -125,7 +125,13 @@ pub(super) async fn choose(
             if is_view {
                 left_behind.add("views", &listed);
             } else if let Some(stored) = catalog.describe(&name).await? {
-                chosen.push(ChosenTable { listed, stored });
+                if stored.columns.is_empty() {
+                    left_behind.add("tables with no columns", &listed);
+                } else if catalog.ties(&name).await?.is_foreign {
+                    left_behind.add("foreign tables", &listed);
+                } else {
+                    chosen.push(ChosenTable { listed, stored });
+                }
             }
         }
         candidates.push(name);

@@ -151,14 +151,6 @@ async fn described(
         {
             continue;
         }
-        if ties.is_foreign {
-            left_behind.add("foreign tables", &listed);
-            continue;
-        }
-        if source.columns.is_empty() {
-            left_behind.add("tables with no columns", &listed);
-            continue;
-        }
         for trigger in &ties.triggers {
             left_behind.add("triggers", format!("{trigger} on {listed}"));
         }

@@ -4,7 +4,7 @@ use super::choice::LeftBehind;
 use crate::{
     error::{Result, fail},
     phrase::option,
-    schema::{Reference, TableName},
+    schema::{Reference, TableName, names},
     spec::{ImportSpec, Mode},
     store::{Capabilities, Catalog, ForeignKeys, StoredTable, TableBlueprint, TableTies},
 };
@@ -21,6 +21,17 @@ pub(super) struct CopiedTable {
 
 pub(super) fn position(tables: &[CopiedTable], name: &TableName) -> Option<usize> {
     tables.iter().position(|table| table.source.name == *name)
+}
+
+/// SQLite spells a foreign key's columns as its statement did.
+fn as_spelt_by(table: &StoredTable, columns: &[String]) -> Vec<String> {
+    let spelt = |name: &String| {
+        let own = table.columns.iter().map(|column| column.name.as_str());
+        names::position(own, name)
+            .map_or(name, |at| &table.columns[at].name)
+            .clone()
+    };
+    columns.iter().map(spelt).collect()
 }
 
 /// For a target of another kind than the source.
@@ -100,9 +111,9 @@ pub(super) fn blueprint(
             &to.target
         };
         blueprint.references.push(Reference {
-            columns: to.columns.clone(),
+            columns: as_spelt_by(source, &to.columns),
             table: parent.target.clone(),
-            target: key.clone(),
+            target: as_spelt_by(&parent.source, key),
         });
     }
     blueprint

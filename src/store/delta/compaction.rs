@@ -109,14 +109,19 @@ pub(super) async fn compact(
     let partition_by = stored.partition_by.clone();
     let output = Blocking::new(DataFiles::new(client.clone(), task.clone(), partition_by))?;
     let copying = output.call(move |output| {
-        for file in &lot {
-            let mut write = |_, batch| output.write_in_order(&batch);
-            reader.read(file, &columns.all(), None, &mut write)?;
-        }
-        Ok((output.finish()?, lot))
+        let mut write = |_, batch| output.write_in_order(&batch);
+        let copied = lot
+            .iter()
+            .try_for_each(|file| reader.read(file, &columns.all(), None, &mut write));
+        Ok((copied.and_then(|()| output.finish()), lot))
     });
     let committing = async {
-        let (mut added, lot) = copying.await?;
+        let (added, lot) = copying.await?;
+        let replacement = Replacement::of_compaction(table.version, lot);
+        if added.is_err() && replacement.has_lost(table).await? {
+            return Err(task.overtaken());
+        }
+        let mut added = added?;
         for file in &mut added {
             file.data_change = false;
         }
@@ -126,7 +131,7 @@ pub(super) async fn compact(
             advances: Vec::new(),
             restored: Default::default(),
             added,
-            replacement: Some(Replacement::of_compaction(table.version, lot)),
+            replacement: Some(replacement),
         });
         // A process that ends during the commit must not take the files with it.
         let paths = output.call(|output| Ok(output.keep())).await?;

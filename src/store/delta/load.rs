@@ -136,17 +136,7 @@ impl DeltaLoad {
                 .is_ok_and(|done| done.replaced.contains(&at))
         };
         let replacement = Replacement::new(table.version, filter, files, is_replaced);
-        // A file that could not be read may have been replaced and vacuumed meanwhile.
-        if rewritten.is_err()
-            && let Ok(Some(latest)) = self.latest_version().await
-            && !replacement
-                .outlasts(
-                    &self.client,
-                    &table.name,
-                    table.next_version()..=latest.version,
-                )
-                .await?
-        {
+        if rewritten.is_err() && replacement.has_lost(&table).await? {
             return Err(self.task.overtaken());
         }
         self.replacement = Some(replacement);

@@ -19,10 +19,10 @@ use super::{
     table::TableVersion,
 };
 use crate::{
-    convert::{as_logical, typed::cast},
+    convert::{as_logical, fit::Fit, typed::cast},
     error::{Result, fail},
     format::parquet::legacy_times::Calendar,
-    schema::{LogicalType, names},
+    schema::{LogicalType, NestedType, names},
     store::{Batches, StoredColumn, StoredTable},
 };
 
@@ -58,7 +58,7 @@ pub(super) async fn read(
     let files = table.files(|_| true).await?;
     check_no_deletion_vectors(&table.name, &files)?;
     let columns = stored.columns.clone();
-    let fields = Vec::from_iter(columns.iter().map(|column| column.ty.field(&column.name)));
+    let fields = Vec::from_iter(columns.iter().map(field_of));
     let schema = Arc::new(Schema::new(fields));
     let scan = Arc::new(TableScan {
         client: table.client.clone(),
@@ -68,6 +68,17 @@ pub(super) async fn read(
     });
     let each_file = stream::iter(files).then(move |file| scan.clone().batches_of(file));
     Ok((schema, each_file.try_flatten().boxed()))
+}
+
+/// A nested column is read as JSON, and a copy in another Delta table gets its type back.
+fn field_of(column: &StoredColumn) -> Field {
+    let field = column.ty.field(&column.name);
+    if let Fit::Nested(data_type) = &column.fit
+        && let Some(nested) = NestedType::of_field(&Field::new("", data_type.clone(), true))
+    {
+        return nested.mark(field);
+    }
+    field
 }
 
 pub(super) fn check_no_deletion_vectors(table: &str, files: &[LiveFile]) -> Result<()> {

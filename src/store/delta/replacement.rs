@@ -11,6 +11,7 @@ use super::{
     client::DeltaClient,
     live_file::{FileFacts, LiveFile},
     skipping::FileFilter,
+    table::TableVersion,
 };
 use crate::error::Result;
 
@@ -100,6 +101,16 @@ impl Replacement {
             }
         }
         Ok(true)
+    }
+
+    /// Asked once a file could not be read, since it may have been replaced and vacuumed meanwhile.
+    /// `table` is the version that was read.
+    pub async fn has_lost(&self, table: &TableVersion) -> Result<bool> {
+        let Ok(Some(latest)) = TableVersion::open(table.client.clone(), &table.name).await else {
+            return Ok(false);
+        };
+        let later = table.next_version()..=latest.version;
+        Ok(!self.outlasts(&table.client, &table.name, later).await?)
     }
 
     fn conflicts_with(&self, actions: &FileActions) -> bool {

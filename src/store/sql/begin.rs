@@ -66,6 +66,8 @@ impl Preparation<'_> {
             let session = &mut *self.catalog.session;
             destination.restored_keys = blueprint::cut_circles(session, plan, at).await?;
         }
+        // Clearing may add columns of new types, and may drop a sequence with its table.
+        blueprint::create_prerequisites(&mut *self.catalog.session, plan).await?;
         self.clear_tables(&mut destinations).await?;
         blueprint::create_prerequisites(&mut *self.catalog.session, plan).await?;
         for (table, destination) in plan.tables.iter().zip(&mut destinations) {

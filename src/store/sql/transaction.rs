@@ -246,8 +246,14 @@ impl Sets for SqlTransaction {
     }
 
     async fn apply(&mut self, tables: &[usize]) -> Result<()> {
+        let has_savepoints = self.driver.capabilities().abilities.has_savepoints();
         self.sets
-            .apply(&mut *self.catalog.session, tables, &mut self.counts)
+            .apply(
+                &mut *self.catalog.session,
+                tables,
+                has_savepoints,
+                &mut self.counts,
+            )
             .await
     }
 

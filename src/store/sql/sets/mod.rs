@@ -3,6 +3,7 @@
 //! A `rehearsal` runs the same conditions as queries.
 
 mod history;
+mod making_way;
 mod rehearsal;
 mod removal;
 mod staging;

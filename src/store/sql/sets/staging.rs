@@ -51,6 +51,8 @@ pub(in crate::store::sql) struct StagedSets {
     pub(super) sets: BTreeMap<usize, StagedSet>,
     /// The tables whose removal waits for the end, parents first.
     pub(super) waiting: Vec<usize>,
+    /// The statements that add the foreign keys which were in a set's way.
+    pub(super) dropped_keys: Vec<String>,
 }
 
 impl StagedSets {

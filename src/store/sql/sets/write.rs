@@ -16,6 +16,7 @@ impl StagedSets {
         &mut self,
         session: &mut dyn Session,
         tables: &[usize],
+        has_savepoints: bool,
         counts: &mut [RowChanges],
     ) -> Result<()> {
         let is_last_entry = tables.last().is_some_and(|last| last + 1 == counts.len());
@@ -40,7 +41,13 @@ impl StagedSets {
         }
         for at in tables {
             let staged = self.get(*at)?;
-            let written = staged.write(session).await;
+            let is_copy = staged.table.blueprint.is_some() && staged.set.history.is_none();
+            let written = if is_copy && has_savepoints {
+                self.write_making_way(session, *at).await
+            } else {
+                staged.write(session).await
+            };
+            let staged = self.get(*at)?;
             counts[*at] += written.map_err(|cause| staged.failure(cause))?;
         }
         Ok(())
@@ -85,6 +92,10 @@ impl StagedSets {
             };
             counts[at].deleted += removing.await.map_err(|cause| staged.failure(cause))?;
         }
+        for statement in std::mem::take(&mut self.dropped_keys) {
+            let added = session.execute(&statement, &[]).await;
+            added.map_err(|cause| cause.with_store_kind().within(statement))?;
+        }
         Ok(())
     }
 }
@@ -102,7 +113,7 @@ impl StagedSet {
         self.dml().matching_only(self.is_current())
     }
 
-    async fn write(&self, session: &mut dyn Session) -> Result<RowChanges> {
+    pub(super) async fn write(&self, session: &mut dyn Session) -> Result<RowChanges> {
         if !self.has_rows() || self.set.stages_only_keys {
             return Ok(RowChanges::default());
         }
