@@ -302,16 +302,15 @@ impl TablePlanner<'_> {
                 "table {shown} holds each key once, so it cannot keep versions; add {VALID_FROM} to its unique key"
             );
         }
-        let mut versioned = table
-            .keys
-            .iter()
-            .filter(|unique| unique.iter().any(|column| column == VALID_FROM));
-        let versioned_key = [key.as_slice(), &[VALID_FROM.to_owned()]].concat();
-        if let Some(other) = versioned.next()
+        let versioned = versioned_keys(table);
+        let is_asked = |own: &Vec<&String>| {
+            own.len() == key.len() && own.iter().all(|column| key.contains(column))
+        };
+        if let Some(other) = versioned.first()
             && !key.is_empty()
-            && !table.has_key(&versioned_key)
+            && !versioned.iter().any(is_asked)
         {
-            let columns = listed(other.iter().filter(|column| *column != VALID_FROM));
+            let columns = listed(other.iter().copied());
             fail!(
                 Schema,
                 [
@@ -326,12 +325,12 @@ impl TablePlanner<'_> {
     /// Another mode would add rows with no time, or update every version of a key.
     pub(super) fn check_is_no_history(&self) -> Result<()> {
         let is_versioned = |table: &&StoredTable| {
+            let ends_in_time = |key: &Vec<String>| {
+                key.len() > 1 && key.last().is_some_and(|last| last == VALID_FROM)
+            };
             table.ours
                 && keeps_history(table)
-                && table
-                    .keys
-                    .iter()
-                    .any(|key| key.len() > 1 && key.last().is_some_and(|last| last == VALID_FROM))
+                && (table.history_key.is_some() || table.keys.iter().any(ends_in_time))
         };
         let is_keyed_by_time = self
             .intent
@@ -358,6 +357,16 @@ impl TablePlanner<'_> {
 
 fn has_columns(table: &StoredTable, columns: &[String]) -> bool {
     columns.iter().all(|name| table.column(name).is_some())
+}
+
+/// The keys of which the table holds one version at a time.
+fn versioned_keys(table: &StoredTable) -> Vec<Vec<&String>> {
+    let unique = table.keys.iter();
+    let versioned = unique.filter(|key| key.iter().any(|column| column == VALID_FROM));
+    versioned
+        .chain(&table.history_key)
+        .map(|key| key.iter().filter(|column| *column != VALID_FROM).collect())
+        .collect()
 }
 
 fn keeps_history(table: &StoredTable) -> bool {

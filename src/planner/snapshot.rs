@@ -157,6 +157,7 @@ pub(crate) fn changed(
                 table.partition_by.clone_from(partition_by);
                 table.columns = Vec::from_iter(columns.iter().map(|new| snapshot.column_for(new)));
                 table.keys.clear();
+                table.history_key = None;
                 if !key.is_empty() {
                     table.keys.push(key.clone());
                 }

@@ -81,6 +81,8 @@ pub(crate) struct StoredTable {
     pub references_itself: bool,
     /// The column sets that are unique.
     pub keys: Vec<Vec<String>>,
+    /// In a store with no unique indexes: the key whose versions it was created to keep.
+    pub history_key: Option<Vec<String>>,
     /// The columns of each index, in order.
     pub indexes: Vec<Vec<String>>,
     /// The other tables whose rows are deleted or changed when its rows are deleted.
@@ -103,6 +105,7 @@ impl StoredTable {
             may_skip_rows: false,
             references_itself: false,
             keys: Vec::new(),
+            history_key: None,
             indexes: Vec::new(),
             cascades_to: Vec::new(),
             partition_by: Vec::new(),

@@ -42,6 +42,7 @@ fn rehearsed(load: &Load, layout: &Layout) -> Option<TableWrite> {
         unloaded.map(|_| TableWrite {
             set: Some(SetWrite::default()),
             file_column: layout.write.file_column.clone(),
+            expected: layout.write.expected.clone(),
             ..TableWrite::new(name.clone())
         })
     };

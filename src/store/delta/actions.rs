@@ -11,8 +11,8 @@ use super::{
     key_index::KeyIndex,
     known::TxnVersions,
     ledger::{
-        self, CLEARED, CREATED, GROUP_RECORDS, KEY_INDEX, KEY_INDEX_UNTIL, LASTING, MIGRATION,
-        RECORD, application,
+        self, CLEARED, CREATED, GROUP_RECORDS, HISTORY_KEY, KEY_INDEX, KEY_INDEX_UNTIL, LASTING,
+        MIGRATION, RECORD, application,
     },
     protocol::{CLUSTERING, FeatureUsage, TableProtocol},
     replacement::Replacement,
@@ -128,6 +128,14 @@ impl NewVersion {
         Ok(info)
     }
 
+    /// As a property of a new table.
+    fn history_key(&self) -> Option<(String, Value)> {
+        let write = self.task.table();
+        write.set.as_ref()?.history?;
+        let names = Value::from_iter(write.key.iter().map(|at| write.columns[*at].name.as_str()));
+        Some((HISTORY_KEY.to_owned(), names.to_string().into()))
+    }
+
     /// The table's metadata afterwards, if the metadata changes.
     fn metadata(&self, table: Option<&TableVersion>) -> Result<Option<Value>> {
         let name = &self.task.table().name;
@@ -160,6 +168,10 @@ impl NewVersion {
                 fields.clear();
                 metadata["partitionColumns"] = json!(partition_by);
                 metadata["configuration"][CREATED] = "true".into();
+                if let Some(properties) = metadata["configuration"].as_object_mut() {
+                    properties.remove(HISTORY_KEY);
+                    properties.extend(self.history_key());
+                }
                 for (property, value) in options {
                     metadata["configuration"][property] = value.as_str().into();
                 }

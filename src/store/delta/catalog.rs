@@ -16,7 +16,7 @@ use super::{
     client::{DeltaClient, LOG},
     keys,
     ledger::{
-        CLEARED, CREATED, FORGOTTEN, MIGRATION, application, file_applications,
+        CLEARED, CREATED, FORGOTTEN, HISTORY_KEY, MIGRATION, application, file_applications,
         position_applications, records_in,
     },
     read, rewrite, statements,
@@ -289,6 +289,9 @@ impl Catalog for DeltaCatalog {
         Ok(Some(StoredTable {
             columns,
             ours,
+            history_key: table
+                .property(HISTORY_KEY)
+                .and_then(|names| serde_json::from_str(names).ok()),
             partition_by,
             refusals,
             ..StoredTable::new(name.clone())

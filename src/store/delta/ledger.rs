@@ -29,6 +29,8 @@ use crate::{
 
 /// The table property that says that weirgate created the table.
 pub(super) const CREATED: &str = "weirgate.created";
+/// The table property that lists, in JSON, the columns of the key whose versions the table keeps.
+pub(super) const HISTORY_KEY: &str = "weirgate.history";
 /// Starts the table property that notes an applied migration.
 pub(super) const MIGRATION: &str = "weirgate.migration.";
 /// The member of a `commitInfo` that holds the commit's record.

@@ -77,7 +77,7 @@ async fn undo_in_table(
         ..TableWrite::new(column.table.clone())
     };
     catalog.check_may_rewrite(&write).await?;
-    let restored = restored_transactions(&table, &commits).await?;
+    let restored = restored_transactions(&table, job, &commits).await?;
     let plan = WritePlan {
         tables: vec![write],
         memory: MEMORY,
@@ -131,15 +131,22 @@ async fn commits_of(table: &TableVersion, job: &str) -> Result<Vec<(u64, CommitR
     Ok(commits)
 }
 
-/// The `txn`s that the job has moved, as they were before it.
+/// The `txn`s that the job has moved, as they were before it. A second undo restores none, since
+/// they may be a later job's by then.
 async fn restored_transactions(
     table: &TableVersion,
+    job: &str,
     commits: &[(u64, CommitRecord)],
 ) -> Result<TxnVersions> {
     let mut restored = TxnVersions::new();
     let Some((first, _)) = commits.first() else {
         return Ok(restored);
     };
+    let undone = application("undone", job);
+    if table.version_of(&undone).await?.is_some() {
+        return Ok(restored);
+    }
+    restored.insert(undone, first.cast_signed());
     let before = match first.checked_sub(1) {
         Some(version) => ledger::at_version(&table.client, &table.name, version).await?,
         None => Some(TxnVersions::new()),

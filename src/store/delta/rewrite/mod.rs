@@ -94,8 +94,14 @@ impl Rewrite {
             RowScope::OfParent(_) => return Err(Error::internal("Delta has no child tables")),
         };
         let (mut keys, mut sorter) = (None, None);
-        if write.apply.merges() {
-            let key = in_table(&write.key)?;
+        if write.apply.merges() || set.history.is_some() {
+            let mut key = in_table(&write.key)?;
+            // A source with no columns has no key, and only the join can close the versions.
+            if key.is_empty() {
+                let fields = columns.schema.fields();
+                key = columns.all();
+                key.retain(|at| !fields[*at].data_type().is_nested());
+            }
             let ranges = |column: &usize| ValueRanges::new(columns.schema.field(*column));
             let order = layout.sort_keys(&key);
             sorter = Some(Sorter::new(layout.schema.clone(), order, memory)?);
