@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 from conftest import BINARY, ROOT, environment, service
 
-pytest_plugins = ["support.serving", "support.stores", "support.consuming"]
+pytest_plugins = ["support.serving", "support.stores", "support.consuming", "support.copies"]
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -96,6 +96,8 @@ class Reader:
         address = found[0]
         scheme, path = address.split(":")[0], address.split("/", 3)[-1]
         match scheme:
+            case "postgres" if path == "shop_copy":
+                return self.fixture("origin").url
             case "postgres":
                 return self.shop
             case "clickhouse":

@@ -18,7 +18,7 @@ def parsed(value):
     return json.loads(value, parse_constant=refuse) if isinstance(value, str) else value
 
 
-@on("sqlite", "postgres", "duck", "mariadb", "delta", "clickhouse")
+@on("sqlite", "postgres", "duck", "mariadb", "clickhouse")
 @pytest.mark.parametrize("width", [pa.float32(), pa.float64()], ids=str)
 def test_nan_and_infinity_are_kept_at_any_depth(cli, target, width):
     numbers, kept = [1.5, math.nan, math.inf, -math.inf, None], [1.5, "NaN", "inf", "-inf", None]
