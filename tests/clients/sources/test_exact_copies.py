@@ -200,17 +200,29 @@ def test_a_role_that_cannot_read_a_sequence_still_gets_one_that_is_past_the_rows
     "table",
     [
         "create table t (); insert into t default values",
-        "create table t (one int generated always as (1) stored); insert into t default values",
-        "create table z (id int); create table t (whole z, many z[]); insert into t values (row(1), '{(2)}')",
-        'create table t ("A" int, a int); insert into t values (1, 2)',
         "create collation own (locale = 'C'); create table t (name text collate own); insert into t values ('a')",
         'create table t (_weirgate_row int, "T" int, q int, c1 int); insert into t values (1, 2, 3, 4)',
         "create table t (words text); insert into t values (''), (null), (' a '), ('NULL'), (e'\\ufeffa')",
     ],
-    ids=["no columns", "only generated", "row type", "names alike", "collation", "odd columns", "text like null"],
+    ids=["no columns", "collation", "odd columns", "text like null"],
 )
 def test_an_unusual_table_is_copied_or_named(cli, origin, postgres, table):
     origin.sql(f"create table plain as select 1 as id; {table}")
     left = left_behind(cli.ok(*copying(origin, postgres)))
     expected = {name: rows for name, rows in contents(origin).items() if name not in left.values()}
     assert contents(postgres) == expected
+
+
+@pytest.mark.parametrize(
+    "table, words",
+    [
+        ("create table t (one int generated always as (1) stored)", "table t"),
+        ("create table z (id int); create table t (whole z)", "public.t"),
+        ('create table t ("A" int, a int)', "cannot keep its name"),
+    ],
+    ids=["only generated", "row type", "names alike"],
+)
+def test_a_table_that_cannot_be_copied_exactly_fails_the_copy_by_name(cli, origin, postgres, table, words):
+    origin.sql(f"create table plain as select 1 as id; {table}; insert into t default values")
+    assert words in cli.failure(*copying(origin, postgres))
+    assert postgres.tables() == []
