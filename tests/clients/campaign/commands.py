@@ -72,6 +72,8 @@ WORK = {
     ),
     "cursor": Work(traits={"finite"}),
     "cursor with a lag": Work((*BY_ID, "--cursor-lag", 150), "upsert", needs={"upsert"}, traits={"finite"}),
+    "maintain beside an append": Work(table_exists=True, needs={"maintain"}, traits={"finite"}),
+    "maintain beside a mirror": Work(BY_ID, "mirror", True, needs={"maintain"}, traits={"finite"}),
     "error": Work(mode="error", table_exists=False),
     "ignore": Work(mode="ignore", table_exists=False, keyed=False),
     "once": Work(("--once",), keyed=False, traits={"finite", "one file"}),

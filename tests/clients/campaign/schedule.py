@@ -14,6 +14,7 @@ from conftest import BINARY
 from .commands import WORK, CommandTrial
 from .cursors import CursorTrial
 from .faults import FAULTS
+from .maintenance import MaintenanceTrial
 from .memory import flood
 from .model import Violation
 from .replicas import REQUESTS, ServiceTrial
@@ -45,7 +46,8 @@ class Plan:
             return TrafficTrial(world, self.store, dice)
         if self.work in REQUESTS:
             return ServiceTrial(world, self.store, self.work, dice)
-        return (CursorTrial if self.work.startswith("cursor") else CommandTrial)(world, self.store, self.work, dice)
+        kind = {"cursor": CursorTrial, "maintain": MaintenanceTrial}.get(self.work.split()[0], CommandTrial)
+        return kind(world, self.store, self.work, dice)
 
 
 def has(*services):
@@ -62,7 +64,8 @@ def lacking():
 def plans(seed):
     """Endless. Each takes a fault and work that its store has had least of, so that a short run is varied too."""
     dice, used, ruled_out = random.Random(seed), Counter(), lacking()
-    stores = [store for store, site in SITES.items() if has(*site.needs)]
+    chosen = os.environ.get("WEIRGATE_TEST_STORES", ",".join(SITES)).split(",")
+    stores = [store for store in chosen if has(*SITES[store].needs)]
     # PostgreSQL has the most ways to load, and to fail.
     turns = itertools.cycle(stores + ["postgres"] * ("postgres" in stores))
 

@@ -101,7 +101,7 @@ class DuckSite(InFolder):
 
 
 class DeltaSite(InFolder):
-    traits = frozenset({"recreate", "atomic schema", "kafka", "service"})
+    traits = frozenset({"upsert", "recreate", "atomic schema", "kafka", "service", "maintain"})
 
     def connect(self):
         return Delta(self.folder)
