@@ -112,6 +112,8 @@ impl ColumnProfile {
         self.texts = texts.count();
         // Conversion stops observing at the first text, but `few_texts` needs the type of the rest.
         if (1..=FEW_TEXTS).contains(&self.texts) {
+            // A value that was observed twice would have two votes on the decimal mark.
+            self.evidence = Evidence::default();
             for cell in cells {
                 self.evidence.observe(cell.bytes(text), cell.kind(), rules);
             }

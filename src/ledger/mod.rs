@@ -13,7 +13,7 @@ mod rows;
 pub(crate) use id_prefix::IdPrefix;
 pub(crate) use jobs::{JobFilter, JobLedger, LeaseStatus, Renewal};
 pub(crate) use presence::{
-    ConsumerListing, LaneStatus, Presence, ResumeOrder, StreamStatus, TableRate,
+    ConsumerListing, LaneStatus, ReplicaPresence, ResumeOrder, StreamStatus, TableRate,
 };
 pub(crate) use record::{
     JobActivity, JobDefinition, JobKind, JobOrigin, JobOutcome, JobProgress, JobRecord, JobState,

@@ -21,7 +21,7 @@ const ORDERS_LAST: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Presence {
+pub(crate) struct ReplicaPresence {
     pub replica: String,
     pub version: String,
     pub started: DateTime<Utc>,
@@ -86,7 +86,7 @@ pub(crate) struct ResumeOrder {
 }
 
 impl JobLedger {
-    pub async fn announce(&self, presence: &Presence) -> Result<()> {
+    pub async fn announce(&self, presence: &ReplicaPresence) -> Result<()> {
         let sql = "INSERT INTO _weirgate_jobs_replicas VALUES ($1, NOW, $2) \
             ON CONFLICT (holder) DO UPDATE SET seen = excluded.seen, presence = excluded.presence";
         self.database
@@ -102,7 +102,7 @@ impl JobLedger {
     }
 
     /// Of the replicas but this one.
-    pub async fn other_replicas(&self) -> Result<Vec<Presence>> {
+    pub async fn other_replicas(&self) -> Result<Vec<ReplicaPresence>> {
         let sql = format!(
             "SELECT presence FROM _weirgate_jobs_replicas WHERE holder <> $1 AND seen > NOW - {}",
             SILENT_FOR.as_millis()

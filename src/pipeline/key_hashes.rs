@@ -69,7 +69,7 @@ impl KeyHashes {
         let Some(file) = &self.file else {
             return Ok(false);
         };
-        let mut runs = Vec::from_iter(self.runs.into_iter().map(|unread| SortedRun {
+        let mut runs = Vec::from_iter(self.runs.into_iter().map(|unread| HashRun {
             unread,
             ahead: Vec::new(),
         }));
@@ -88,13 +88,13 @@ impl KeyHashes {
     }
 }
 
-struct SortedRun {
+struct HashRun {
     unread: Range<u64>,
     /// The hashes that are read and not yet given, the next one last.
     ahead: Vec<u64>,
 }
 
-impl SortedRun {
+impl HashRun {
     fn next(&mut self, mut file: &File) -> Result<Option<u64>> {
         if self.ahead.is_empty() && !self.unread.is_empty() {
             let length = READ_BYTES.min(self.unread.end - self.unread.start);

@@ -7,7 +7,7 @@ use tokio::time::{Duration, Instant};
 use super::{meters::ImportLabels, replica::Replica};
 use crate::{
     error::Result,
-    ledger::{JobActivity, JobRecord, JobState, LaneStatus, Presence},
+    ledger::{JobActivity, JobRecord, JobState, LaneStatus, ReplicaPresence},
 };
 
 /// Bounds each list in a replica's row of the ledger.
@@ -17,10 +17,10 @@ const QUIET_PERIOD: Duration = Duration::from_secs(5);
 
 /// What the ledger was last told, and when.
 #[derive(Default)]
-pub(super) struct Announced(Mutex<Option<(Presence, Instant)>>);
+pub(super) struct LastAnnouncement(Mutex<Option<(ReplicaPresence, Instant)>>);
 
 impl Replica {
-    fn presence(&self) -> Presence {
+    fn presence(&self) -> ReplicaPresence {
         let running = self.running();
         let mut activities = Vec::from_iter(running.iter().map(|(id, job)| (*id, job.activity())));
         let running_jobs = running.len();
@@ -39,7 +39,7 @@ impl Replica {
         let open_streams = streams.len();
         streams.sort_unstable_by_key(|stream| std::cmp::Reverse(stream.committed_at));
         streams.truncate(MOST_LISTED);
-        Presence {
+        ReplicaPresence {
             replica: self.ledger.holder().to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: self.started,
@@ -66,7 +66,7 @@ impl Replica {
         self.meters.sample();
     }
 
-    pub(super) async fn announce_presence(&self, announced: &Announced) -> Result<()> {
+    pub(super) async fn announce_presence(&self, announced: &LastAnnouncement) -> Result<()> {
         let presence = self.presence();
         let announced = || announced.0.lock().unwrap_or_else(PoisonError::into_inner);
         let is_known = announced()
@@ -80,7 +80,7 @@ impl Replica {
     }
 
     /// This replica first. The others are left out while the ledger cannot be read.
-    pub async fn replicas(&self) -> Vec<Presence> {
+    pub async fn replicas(&self) -> Vec<ReplicaPresence> {
         let mut others = self.ledger.other_replicas().await.unwrap_or_default();
         others.sort_by(|a, b| a.replica.cmp(&b.replica));
         others.insert(0, self.presence());

@@ -10,7 +10,7 @@ use futures::future::join_all;
 
 use super::{
     meters::SAMPLE_PERIOD,
-    presence::Announced,
+    presence::LastAnnouncement,
     replica::{Replica, RunningJob},
 };
 use crate::{
@@ -64,7 +64,7 @@ impl Replica {
     pub async fn keep_up(self: Arc<Self>) {
         let lease = self.settings.lease;
         let tick = TICK.min(lease / 4);
-        let announced = Announced::default();
+        let announced = LastAnnouncement::default();
         tokio::join!(
             every(tick, "renewing leases", || self.renew_leases()),
             every(tick, "looking for overdue jobs", || self.handle_overdue()),

@@ -113,24 +113,29 @@ impl Drop for Server {
 async fn only_a_true_end_of_stream_commits() {
     let scratch = Scratch::new();
     let mut server = Server::start(&scratch);
-    for reset in [
+    let resets = [
         Some(Reason::CANCEL),
         Some(Reason::NO_ERROR),
         Some(Reason::INTERNAL_ERROR),
         None,
-    ] {
-        let (mut stream, _response, connection) = server.push(|_| {}).await;
-        server.wait_for("the import began");
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        reset.map_or_else(|| connection.abort(), |reason| stream.send_reset(reason));
+    ];
+    // A push that is slow to end has become a job, and a quick one is still gathered for a group.
+    for (is_job, pause) in [(true, 1000), (false, 100)] {
+        for reset in resets {
+            let (mut stream, _response, connection) = server.push(|_| {}).await;
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            reset.map_or_else(|| connection.abort(), |reason| stream.send_reset(reason));
 
-        assert!(
-            server.wait_for("the import ended").contains("failed"),
-            "{reset:?}"
-        );
-        assert_eq!(scratch.rows("t"), None, "{reset:?}");
+            if is_job {
+                let ending = server.wait_for("the import ended");
+                assert!(ending.contains("failed"), "{reset:?}: {ending}");
+            } else {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            assert_eq!(scratch.rows("t"), None, "{reset:?}");
+        }
     }
-    let (mut stream, response, _connection) = server.push(|_| {}).await;
+    let (mut stream, response, _connection) = server.push(|_| {}).await.await;
     stream.send_data(Bytes::new(), true).unwrap();
     response.await.unwrap();
 

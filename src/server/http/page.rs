@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    ledger::{JobRecord, JobState, Presence},
+    ledger::{JobRecord, JobState, ReplicaPresence},
     server::{
         caller::Caller,
         listing::{self, JobsAsked},
@@ -128,7 +128,7 @@ fn rate(rows_a_second: f32) -> String {
     }
 }
 
-fn rates(replicas: &[Presence], caller: &Caller) -> Markup {
+fn rates(replicas: &[ReplicaPresence], caller: &Caller) -> Markup {
     let mut by_table = BTreeMap::new();
     let all = replicas.iter().flat_map(|replica| &replica.rates);
     for table in all.filter(|table| caller.sees_table(&table.store, &table.table)) {
@@ -187,7 +187,11 @@ fn unavailable(id: &str, title: &str, cause: &Error) -> Markup {
     html! { section id=(id) { h2 { (title) } p.bad { (cause) } } }
 }
 
-fn running_jobs(jobs: Result<Vec<JobRecord>>, replicas: &[Presence], caller: &Caller) -> Markup {
+fn running_jobs(
+    jobs: Result<Vec<JobRecord>>,
+    replicas: &[ReplicaPresence],
+    caller: &Caller,
+) -> Markup {
     let jobs = match jobs {
         Ok(jobs) => jobs,
         Err(cause) => return unavailable("running", "Running jobs", &cause),
@@ -282,7 +286,7 @@ fn errors(jobs: Result<Vec<JobRecord>>) -> Markup {
     }
 }
 
-fn consumers(replicas: &[Presence], caller: &Caller) -> Markup {
+fn consumers(replicas: &[ReplicaPresence], caller: &Caller) -> Markup {
     let mut rows = Vec::new();
     for replica in replicas {
         for listing in listing::consumers(replica.consumers.clone(), caller) {
@@ -321,7 +325,7 @@ fn consumers(replicas: &[Presence], caller: &Caller) -> Markup {
     )
 }
 
-fn streams(replicas: &[Presence], caller: &Caller) -> Markup {
+fn streams(replicas: &[ReplicaPresence], caller: &Caller) -> Markup {
     let mut rows = Vec::new();
     for replica in replicas {
         let streams = replica.streams.iter();
@@ -350,7 +354,7 @@ fn streams(replicas: &[Presence], caller: &Caller) -> Markup {
     )
 }
 
-fn replica_list(replicas: &[Presence]) -> Markup {
+fn replica_list(replicas: &[ReplicaPresence]) -> Markup {
     let rows = replicas.iter().enumerate().map(|(at, replica)| html! {
         td { (replica.replica) @if at == 0 { span.faint { " (this one)" } } }
         td { (replica.version) } td { @if replica.is_stopping { "stopping" } @else { "serving" } }

@@ -15,7 +15,7 @@ use super::{
     body::{BodyFeed, ContentEncoding, LingeringBody, too_large},
     frame::{self, Answer},
     problem::Problem,
-    query::Parameters,
+    query::QueryParameters,
 };
 use crate::{
     error::{Result, error, fail, listed},
@@ -55,7 +55,7 @@ async fn import(
     request: &mut Parts,
     body: LingeringBody,
 ) -> Answer {
-    let mut options = Parameters::of(request)?.into_options()?;
+    let mut options = QueryParameters::of(request)?.into_options()?;
     options.insert("table".to_owned(), frame::path_part(request).await?.into());
     let headers = &request.headers;
     add_key(&mut options, headers)?;

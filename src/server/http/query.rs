@@ -37,9 +37,9 @@ pub(super) const NOT_FOR_A_BODY: [&str; 22] = [
 ];
 
 /// Each name with its values, in order.
-pub(super) struct Parameters(IndexMap<String, Vec<String>>);
+pub(super) struct QueryParameters(IndexMap<String, Vec<String>>);
 
-impl Parameters {
+impl QueryParameters {
     pub fn of(request: &Parts) -> Result<Self> {
         let query = request.uri.query().unwrap_or_default();
         // The parser would replace such bytes without a word.

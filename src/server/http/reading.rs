@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     frame::{self, Answer},
-    query::{Parameters, number},
+    query::{QueryParameters, number},
 };
 use crate::{
     error::{Result, error, fail},
@@ -37,7 +37,7 @@ async fn answer(
 }
 
 fn store_of(request: &Parts) -> Result<String> {
-    let [store] = Parameters::of(request)?.only(["store"])?;
+    let [store] = QueryParameters::of(request)?.only(["store"])?;
     Ok(store.unwrap_or_else(|| DEFAULT_STORE.to_owned()))
 }
 
@@ -95,13 +95,8 @@ fn job_as_json(job: JobRecord) -> Value {
 
 pub(super) async fn jobs(State(state): Shared, request: Parts) -> Answer {
     answer(&state, request, async |caller, request| {
-        let [store, table, status, page_size, page_token] = Parameters::of(request)?.only([
-            "store",
-            "table",
-            "status",
-            "page_size",
-            "page_token",
-        ])?;
+        let [store, table, status, page_size, page_token] = QueryParameters::of(request)?
+            .only(["store", "table", "status", "page_size", "page_token"])?;
         let job_state = status
             .map(|status| serde_json::from_value(status.into()))
             .transpose();
@@ -124,7 +119,7 @@ pub(super) async fn jobs(State(state): Shared, request: Parts) -> Answer {
 
 pub(super) async fn job(State(state): Shared, request: Parts) -> Answer {
     answer(&state, request, async |caller, request| {
-        Parameters::of(request)?.only([])?;
+        QueryParameters::of(request)?.only([])?;
         let id = frame::path_part(request).await?;
         let job = state.job_by_prefix(caller, &id, None).await?;
         Ok(job_as_json(caller.shown(job)))
@@ -134,7 +129,7 @@ pub(super) async fn job(State(state): Shared, request: Parts) -> Answer {
 
 pub(super) async fn consumers(State(state): Shared, request: Parts) -> Answer {
     answer(&state, request, async |caller, request| {
-        Parameters::of(request)?.only([])?;
+        QueryParameters::of(request)?.only([])?;
         let mut consumers = Vec::new();
         for replica in state.replica.replicas().await {
             for listing in listing::consumers(replica.consumers, caller) {
@@ -152,7 +147,7 @@ pub(super) async fn consumers(State(state): Shared, request: Parts) -> Answer {
 pub(super) async fn resume(State(state): Shared, request: Parts) -> Answer {
     answer(&state, request, async |caller, request| {
         let [partition, offset] =
-            Parameters::of(request)?.only(["skip_partition", "skip_offset"])?;
+            QueryParameters::of(request)?.only(["skip_partition", "skip_offset"])?;
         let skip = match (
             number("skip_partition", partition)?,
             number("skip_offset", offset)?,

@@ -24,8 +24,8 @@ use crate::{
     error::{Result, fail},
     store::{
         Abilities, Batches, Capabilities, Catalog, Changes, CheckpointName, Checkpoints, Commit,
-        Encoded, GroupMember, GroupOutcome, KeyUse, Merges, PendingRows, Position, Selection,
-        Store, StoreHandle, StoredColumn, StoredTable, Tables, Transaction, WritePlan,
+        Encoded, GroupMember, GroupOutcome, KeyUse, Merges, PendingRows, Position, RowChanges,
+        Selection, Store, StoreHandle, StoredColumn, StoredTable, Tables, Transaction, WritePlan,
         group::is_group_stale,
         migrations::{Applied, Migration},
         staleness::is_stale,
@@ -67,6 +67,7 @@ struct MemoryTransaction {
     plan: Arc<WritePlan>,
     contents: Contents,
     committed: Arc<Mutex<Contents>>,
+    counts: HashMap<usize, RowChanges>,
     _write_lock: OwnedMutexGuard<()>,
 }
 
@@ -112,6 +113,7 @@ impl MemoryStore {
             plan,
             contents,
             committed: self.committed.clone(),
+            counts: HashMap::new(),
             _write_lock: write_lock,
         })))
     }
@@ -331,6 +333,9 @@ impl MemoryTransaction {
                 PendingRows::Changed(changes) => self.change(write.table, changes).await?,
             }
         }
+        for (table, counts) in &self.counts {
+            member.count_merged(*table, *counts);
+        }
         let commit = member.commit.clone();
         member.commit.receipt = self.commit(commit, CancellationToken::new()).await?;
         Ok(())
@@ -381,6 +386,16 @@ impl Merges for MemoryTransaction {
             } else {
                 None
             };
+            if write.apply.merges() && !changes.deletes(at) {
+                let counts = self.counts.entry(table).or_default();
+                let is_same =
+                    |old: &Row| row.iter().all(|(name, value)| old.get(name) == Some(value));
+                match found {
+                    None => counts.inserted += 1,
+                    Some(found) if is_same(&stored[found]) => counts.unchanged += 1,
+                    Some(_) => counts.updated += 1,
+                }
+            }
             match (found, changes.deletes(at)) {
                 (Some(found), true) => drop(stored.remove(found)),
                 (Some(found), false) => stored[found].extend(row),

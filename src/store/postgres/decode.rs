@@ -42,7 +42,7 @@ pub(super) fn takes(column: &StoredColumn) -> bool {
         && !matches!(column.ty, Numeric | Time | Json | Geometry(_))
 }
 
-pub(super) struct BinaryRows {
+pub(super) struct DecodedRows {
     schema: SchemaRef,
     columns: Vec<DecodedColumn>,
     bytes: usize,
@@ -62,7 +62,7 @@ fn malformed() -> Error {
     Error::internal("PostgreSQL sent a malformed row")
 }
 
-impl BinaryRows {
+impl DecodedRows {
     pub fn new(schema: SchemaRef, columns: &[StoredColumn]) -> Self {
         Self {
             schema,

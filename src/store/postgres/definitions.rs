@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::session::PostgresSession;
 use crate::{
     error::{Error, Result},
     schema::names::quoted,
@@ -37,7 +36,7 @@ struct TableDefinitions {
 }
 
 pub(super) async fn of_tables(
-    session: &mut PostgresSession,
+    session: &mut dyn Session,
     tables: &[StoredTable],
 ) -> Result<ExactDatabase> {
     let names = serde_json::Value::from_iter(tables.iter().map(|table| ddl::table(&table.name)));

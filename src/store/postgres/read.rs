@@ -11,7 +11,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    decode::{self, BinaryRows},
+    decode::{self, DecodedRows},
     session::PostgresSession,
     snapshot, types,
 };
@@ -76,7 +76,7 @@ impl PostgresSession {
                 .watch
                 .over(client.copy_out(&statement))
                 .await?;
-            copy = Some((Box::pin(rows), BinaryRows::new(schema.clone(), &columns)));
+            copy = Some((Box::pin(rows), DecodedRows::new(schema.clone(), &columns)));
         }
         let reader = ResultReader {
             copy,
@@ -119,7 +119,7 @@ fn select(selection: Selection<'_>, columns: &[StoredColumn]) -> (String, TextRo
 
 struct ResultReader {
     /// With a `COPY`, the messages are only those of the check that follows it.
-    copy: Option<(Pin<Box<CopyOutStream>>, BinaryRows)>,
+    copy: Option<(Pin<Box<CopyOutStream>>, DecodedRows)>,
     messages: Pin<Box<SimpleQueryStream>>,
     batch: TextRows,
     has_ended: bool,

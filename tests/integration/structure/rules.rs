@@ -140,9 +140,9 @@ pub fn flags_in_strings(outline: &Outline) -> BTreeSet<String> {
     let mut findings = BTreeSet::new();
     for Text { file, text } in &outline.strings {
         // A whole command in backticks is typed into a shell, and `--features` is cargo's.
-        let ours = text
-            .split('`')
-            .filter(|part| !part.starts_with("pg_dump ") && !part.starts_with("weirgate "));
+        let commands = ["pg_dump ", "weirgate ", "eval "];
+        let is_command = |part: &&str| commands.iter().any(|name| part.starts_with(name));
+        let ours = text.split('`').filter(|part| !is_command(part));
         let names_a_flag = ours.flat_map(flags_in).any(|flag| flag != "--features");
         if names_a_flag && !is_under(file, &MAY_NAME_FLAGS) {
             findings.insert(format!(
