@@ -91,6 +91,7 @@ pub struct Error {
     is_stale: bool,
     /// The import has stored nothing, and has left its stream for the caller to spool.
     needs_spool: bool,
+    is_unreadable_value: bool,
     /// Where a store says so: which of the rows in one statement it refused, from 0.
     refused_row: Option<u32>,
 }
@@ -108,6 +109,7 @@ impl Error {
             bad_row: None,
             is_stale: false,
             needs_spool: false,
+            is_unreadable_value: false,
             refused_row: None,
         }
     }
@@ -174,6 +176,18 @@ impl Error {
 
     pub(crate) fn asks_for_spool(&self) -> bool {
         self.needs_spool
+    }
+
+    /// Marks it as the error of a stored value that its logical type cannot hold.
+    pub(crate) fn of_unreadable_value(self) -> Self {
+        Self {
+            is_unreadable_value: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn is_unreadable_value(&self) -> bool {
+        self.is_unreadable_value
     }
 
     /// Makes a conflict final, since a part was committed that a new plan would store again.

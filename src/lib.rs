@@ -50,6 +50,7 @@ mod phrase;
 mod pipeline;
 mod pipeline_file;
 mod planner;
+mod replicate;
 mod retry;
 mod runner;
 mod schema;
@@ -76,7 +77,7 @@ pub use spec::{
     Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec, MaintainedTable,
     Maintenance, Mapping, MappingSource, Materialize, Mode, NameStyle, Nested, OnChanged,
     OnDuplicate, OnError, PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship,
-    Report, Retention, Schema, SchemaChanges, SchemaSource, Size, SourceRecord, Start, Status,
-    TablePreview, TableReport, TableSchema, Witness,
+    ReplicateSpec, Report, Retention, Schema, SchemaChanges, SchemaSource, Size, SlotStatus,
+    SourceRecord, Start, Status, TablePreview, TableReport, TableSchema, Witness,
 };
 pub use store::migrations::MigrationStatus;

@@ -14,7 +14,9 @@ use super::{
     graph::GraphCommand,
     remote::ServerFlags,
 };
-use crate::{ConsumeSpec, ExportSpec, Mode, server::ServerSettings, spec::address, store};
+use crate::{
+    ConsumeSpec, ExportSpec, Mode, ReplicateSpec, server::ServerSettings, spec::address, store,
+};
 
 pub(super) const DEFAULT_STORE: &str = "sqlite:weirgate.db";
 
@@ -33,6 +35,12 @@ const IMPORT_EXAMPLES: &str = "Examples:
   weirgate import prices.csv --decimal , --date-format %d/%m/%Y --type zip=string
   weirgate import dirty.csv --on-error skip --rejects bad.jsonl
   weirgate import --exec 'zcat dump.jsonl.gz' --format jsonl --table dump";
+
+const REPLICATE_EXAMPLES: &str = "Examples:
+  weirgate replicate postgres://ada@db/shop --all-tables --store postgres://ada@warehouse/shop
+  weirgate replicate postgres://ada@db/shop --source-table orders --mode history --until-end
+  weirgate replicate postgres://ada@db/shop --status       how far the copy is behind
+  weirgate replicate postgres://ada@db/shop --drop         let the source's log go";
 
 /// Loads files and streams into tables: exact types, all or nothing, in bounded memory
 #[derive(Parser)]
@@ -117,6 +125,9 @@ pub(super) enum Command {
         #[command(flatten)]
         machine: Machine,
     },
+    /// Copy PostgreSQL tables, and follow their changes, exactly once
+    #[command(mut_args(for_replica), after_help = REPLICATE_EXAMPLES)]
+    Replicate(Box<ReplicateArguments>),
     /// Load RDF or related tables as nodes and edges, as one transaction
     #[command(subcommand)]
     Graph(Box<GraphCommand>),
@@ -196,6 +207,45 @@ pub(super) struct RunArguments {
     pub credentials: Option<PathBuf>,
     #[command(flatten)]
     pub machine: Machine,
+}
+
+#[derive(Args)]
+pub(super) struct ReplicateArguments {
+    #[command(flatten)]
+    pub spec: ReplicateSpec,
+    /// Show how far the copy is behind, and how much log the source keeps for it
+    #[arg(long, conflicts_with_all = ["drop", "resync"], help_heading = "The log")]
+    pub status: bool,
+    /// Remove the slot and the publication from the source; the copy stays
+    #[arg(long, conflicts_with = "resync", help_heading = "The log")]
+    pub drop: bool,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+/// An import's flag as a replica has it. Those that do not apply are hidden, and refused by name.
+fn for_replica(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "sources" => flag
+            .required_unless_present(clap::builder::Resettable::Reset)
+            .required(true)
+            .value_name("postgres://USER@HOST/DATABASE")
+            .help("The source"),
+        "source_tables" => {
+            flag.help("A table to follow, perhaps into a table of another name; repeatable")
+        }
+        "all_tables" => {
+            flag.help("Follow every table, or those of one schema, and those that are added later")
+        }
+        "mode" => flag
+            .help("mirror, the default, or history, which keeps every version")
+            .hide_possible_values(true),
+        "types" => flag.value_name("TABLE.COL=string").help(
+            "Keep a column as text, for values such as infinity that the store lacks; repeatable",
+        ),
+        option if is_import_flag(&flag) && !ReplicateSpec::takes(option) => flag.hide(true),
+        _ => flag,
+    }
 }
 
 /// An import's flag as a consumer has it. Those that do not apply are hidden, and refused by name.

@@ -10,7 +10,8 @@ use clap::CommandFactory;
 
 use super::{
     arguments::{
-        Cli, Command, DEFAULT_STORE, JobsCommand, PlanArguments, RunArguments, ServeArguments,
+        Cli, Command, DEFAULT_STORE, JobsCommand, PlanArguments, ReplicateArguments, RunArguments,
+        ServeArguments,
     },
     flags::{ImportArguments, Machine},
     graph::{GraphAction, GraphCommand},
@@ -27,6 +28,7 @@ use crate::{
     error::{Error, Result, fail},
     kafka::Consumer,
     pipeline_file::PipelineFile,
+    replicate::Replicator,
     runner::PipelineRun,
     server::{Server, ServerConfig},
     spec::{ConsumeSpec, Report, TableReport},
@@ -44,6 +46,7 @@ pub(super) async fn run(cli: Cli, printer: &mut Printer) -> Result<ExitCode> {
         Command::Plan(arguments) => return invocation.plan(arguments).await,
         Command::Run(arguments) => return invocation.run_file(arguments).await,
         Command::Consume { spec, machine } => invocation.consume(*spec, &machine).await?,
+        Command::Replicate(arguments) => invocation.replicate(*arguments).await?,
         Command::Migrate {
             migrations,
             status: true,
@@ -216,6 +219,23 @@ impl Invocation<'_> {
         consumer.on_notice = Box::new(print_notice);
         let report = until(termination()?, |stop| consumer.run(stop)).await?;
         self.printer.stored(&report, engine.store_name());
+        Ok(())
+    }
+
+    async fn replicate(&self, arguments: ReplicateArguments) -> Result<()> {
+        let (engine, spec) = (self.engine(&arguments.machine)?, arguments.spec);
+        if arguments.status {
+            self.printer
+                .slot(&interruptible(engine.replica_status(&spec)).await?);
+        } else if arguments.drop {
+            self.printer
+                .dropped_slot(&interruptible(engine.drop_replica(&spec)).await?);
+        } else {
+            let mut replicator = Replicator::new("", engine.clone(), spec)?;
+            replicator.on_notice = Box::new(print_notice);
+            let report = until(termination()?, |stop| replicator.run(stop)).await?;
+            self.printer.stored(&report, engine.store_name());
+        }
         Ok(())
     }
 

@@ -190,6 +190,8 @@ fn consumer_as_json(consumer: &proto::Consumer) -> Value {
         "topic": consumer.topic,
         "error": non_empty(&consumer.error),
         "partitions": Value::from_iter(partitions),
+        "lag_bytes": consumer.lag_bytes,
+        "held_bytes": consumer.held_bytes,
     })
 }
 

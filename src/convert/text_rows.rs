@@ -136,6 +136,7 @@ pub(crate) fn unreadable_value(value: &str, name: &str, ty: LogicalType) -> Erro
             read_it_as("text")
         ]
     )
+    .of_unreadable_value()
 }
 
 /// The remedy for a stored value that cannot be read as its column's type.

@@ -29,6 +29,12 @@ pub(crate) enum EntryRows {
         blueprint: Arc<TableBlueprint>,
         notices: Vec<Phrase>,
     },
+    /// What has changed in such a table, as batches with marks.
+    Changed {
+        name: String,
+        rows: RowSource,
+        blueprint: Arc<TableBlueprint>,
+    },
     Uploaded(Spool, Vec<Uploaded>),
     /// The body of a request, whose format is known.
     Body(Box<Input>),

@@ -26,9 +26,11 @@ pub use job::Job;
 pub(crate) use job::count_import;
 pub use reading::{BatchReader, InferredColumn, infer_schema, read_batches};
 pub use resources::{Resources, ResourcesBuilder};
+pub(crate) use snapshot::{ReadSettings, SnapshotPart, SourceSnapshot};
 pub(crate) use tables::find_table;
 pub use tables::{TableColumn, TableCursor, TableInfo};
 use tokio_util::sync::CancellationToken;
+pub(crate) use whole_database::{TablePatterns, has_rows};
 
 use crate::{
     error::{Result, fail},

@@ -77,6 +77,15 @@ impl Job {
                     ..Load::new(intent.with_source(&name, None), rows)
                 })
             }
+            EntryRows::Changed {
+                name,
+                rows,
+                blueprint,
+            } => {
+                intent.blueprint = Some(blueprint);
+                intent.read.has_marks = true;
+                Ok(Load::new(intent.with_source(&name, None), rows))
+            }
             rows => {
                 let (mut inputs, notices) = self.resolve(job, &spec, rows).await?;
                 if pinning == Pinning::Now {

@@ -14,27 +14,29 @@ use crate::{
 };
 
 /// The catalogue that holds the snapshot, for one user at a time.
-pub(super) struct HeldCatalog(OwnedMappedMutexGuard<CatalogSlot, SnapshotCatalog>);
+pub(crate) struct HeldCatalog(OwnedMappedMutexGuard<CatalogSlot, SnapshotCatalog>);
 
 struct SnapshotCatalog(Box<dyn Catalog>);
 
 /// Empty until the snapshot is taken.
 type CatalogSlot = Option<SnapshotCatalog>;
 
-pub(super) struct SourceSnapshot {
+pub(crate) struct SourceSnapshot {
     source: Arc<dyn Store>,
     tables: Vec<StoredTable>,
+    /// The name of the snapshot, if another session has taken it.
+    exported: Option<String>,
     catalog: Arc<Mutex<CatalogSlot>>,
 }
 
 /// How an entry's options say to read.
 #[derive(Clone, Copy)]
-pub(super) struct ReadSettings {
+pub(crate) struct ReadSettings {
     limits: ReadLimits,
     allows_row_security: bool,
 }
 
-pub(super) enum SnapshotPart {
+pub(crate) enum SnapshotPart {
     Table(Box<StoredTable>),
     Query(String),
 }
@@ -86,9 +88,18 @@ impl SnapshotPart {
 impl SourceSnapshot {
     /// `tables` are all that will be read.
     pub fn of(source: Arc<dyn Store>, tables: Vec<StoredTable>) -> Arc<Self> {
+        Self::named(source, tables, None)
+    }
+
+    pub fn named(
+        source: Arc<dyn Store>,
+        tables: Vec<StoredTable>,
+        exported: Option<String>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             source,
             tables,
+            exported,
             catalog: Arc::default(),
         })
     }
@@ -100,6 +111,9 @@ impl SourceSnapshot {
             Some(catalog) => catalog,
             None => {
                 let mut catalog = self.source.catalog().await?;
+                if let Some(name) = &self.exported {
+                    catalog.use_snapshot(name);
+                }
                 let selections = Vec::from_iter(self.tables.iter().map(Selection::Table));
                 let held = catalog.hold(&selections).await;
                 held.map_err(|cause| cause.within(self.source.name()))?;

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{FollowOptions, SharedStatus};
 use crate::{
+    engine::Engine,
     error::{Error, Result},
     phrase::{Phrase, Spelling},
     planner::Snapshot,
@@ -62,6 +63,7 @@ impl NoticeLog {
 /// It lasts from one claim to the next.
 pub(crate) struct FollowContext {
     pub(super) store: Arc<dyn Store>,
+    pub(super) engine: Engine,
     pub(super) options: Arc<FollowOptions>,
     pub(super) notices: Arc<NoticeLog>,
     pub(super) status: SharedStatus,
@@ -73,6 +75,10 @@ impl FollowContext {
     /// For a source to ask. Only the loop writes.
     pub fn store(&self) -> &dyn Store {
         &*self.store
+    }
+
+    pub fn shared_store(&self) -> Arc<dyn Store> {
+        self.store.clone()
     }
 
     pub fn skips_bad_records(&self) -> bool {

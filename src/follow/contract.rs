@@ -119,6 +119,8 @@ pub(crate) struct Stretch {
     /// Where parts stand after these records. The loop makes a step for each part that the store
     /// has elsewhere.
     pub reached: PartPositions,
+    /// The same for more checkpoints, in a store that commits several tables together.
+    pub also_reached: Vec<(usize, PartPositions)>,
     /// The rows of the good records, by table. Rows that may be bad are given as
     /// `RowSource::Messages`.
     ///
@@ -126,6 +128,8 @@ pub(crate) struct Stretch {
     /// moves only in an import.
     pub entries: Vec<ImportEntry>,
     pub rows: usize,
+    /// Its entries have rows beyond that count, or so many that their import gets no time limit.
+    pub is_unbounded: bool,
     /// How many records `reached` passes, with those that are bad or give no row.
     pub records: usize,
     /// The records among them that ask for a delete and were skipped.

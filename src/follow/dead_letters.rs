@@ -102,7 +102,9 @@ impl SeparateLetters {
                 Some(positions) => steps_between(positions, &reached),
                 None => Vec::new(),
             },
+            others: Vec::new(),
             progress: Vec::new(),
+            is_unbounded: false,
         };
         let Imported::Done(report) = importer.run(import, context).await? else {
             return Err(Error::internal("a dead letter is a bad row"));

@@ -10,7 +10,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     BadRecords, CheckpointOutcome, ClaimedCheckpoint, Follow, FollowContext, FollowOptions,
-    OnNotice, SharedStatus, StoredCheckpoint, Stretch, StretchRefusal,
+    OnNotice, PartPositions, SharedStatus, StoredCheckpoint, Stretch, StretchRefusal,
     context::NoticeLog,
     dead_letters::{SeparateLetters, letters_entry},
     importer::{CheckpointedImport, Importer, steps_between},
@@ -24,7 +24,7 @@ use crate::{
     phrase::{option, phrase},
     pipeline::Imported,
     spec::Report,
-    store::{Step, StoreHandle},
+    store::Step,
 };
 
 enum FollowState {
@@ -46,7 +46,7 @@ enum StretchOutcome {
 
 /// One run of one source into one store.
 pub(crate) struct Follower {
-    store: StoreHandle,
+    engine: Engine,
     options: Arc<FollowOptions>,
     notices: Arc<NoticeLog>,
     status: SharedStatus,
@@ -69,8 +69,8 @@ impl Follower {
         let retry_count = metrics::counter!("weirgate_consumer_retries_total", "consumer" => name);
         retry_count.increment(0);
         Self {
-            store: engine.store.clone(),
-            importer: Importer::new(engine),
+            engine,
+            importer: Importer::new(),
             retries: Retries::new(options.ends),
             retry_count,
             summary: RunSummary::new(options.clone(), notices.clone()),
@@ -144,9 +144,10 @@ impl Follower {
 
     /// Follows the source under one claim. It ends well only when the source does.
     async fn follow(&mut self, source: &mut impl Follow, stop: &CancellationToken) -> Result<()> {
-        let connected = stop.run_until_cancelled(self.store.connect()).await;
+        let connected = stop.run_until_cancelled(self.engine.store.connect()).await;
         let context = &FollowContext {
             store: connected.ok_or_else(Error::cancelled)??,
+            engine: self.engine.clone(),
             options: self.options.clone(),
             notices: self.notices.clone(),
             status: self.status.clone(),
@@ -169,10 +170,14 @@ impl Follower {
             let Some(stretch) = context.interruptible(reading).await? else {
                 return Ok(());
             };
-            let Some(checkpoint) = stored.get_mut(stretch.checkpoint) else {
+            let others = stretch.also_reached.iter().map(|(at, _)| *at);
+            if others
+                .chain([stretch.checkpoint])
+                .any(|at| at >= stored.len())
+            {
                 return Err(Error::internal("a stretch's checkpoint was not claimed"));
-            };
-            self.store(stretch, checkpoint, source, &mut reader, context)
+            }
+            self.store(stretch, &mut stored, source, &mut reader, context)
                 .await?;
         }
     }
@@ -181,16 +186,21 @@ impl Follower {
     async fn store<S: Follow>(
         &mut self,
         mut stretch: Stretch,
-        checkpoint: &mut StoredCheckpoint,
+        stored: &mut [StoredCheckpoint],
         source: &mut S,
         reader: &mut S::Reader,
         context: &FollowContext,
     ) -> Result<()> {
         let mut separate = None;
         let outcome = loop {
-            self.store_letters_first(&stretch, checkpoint, &mut separate, context)
-                .await?;
-            match self.commit(&mut stretch, checkpoint, context).await? {
+            self.store_letters_first(
+                &stretch,
+                &stored[stretch.checkpoint],
+                &mut separate,
+                context,
+            )
+            .await?;
+            match self.commit(&mut stretch, stored, context).await? {
                 StretchOutcome::Durable(outcome) => break outcome,
                 StretchOutcome::Refused(refusal) => {
                     let revising = source.revise(reader, refusal, context);
@@ -256,22 +266,30 @@ impl Follower {
     async fn commit(
         &mut self,
         stretch: &mut Stretch,
-        checkpoint: &mut StoredCheckpoint,
+        stored: &mut [StoredCheckpoint],
         context: &FollowContext,
     ) -> Result<StretchOutcome> {
-        let mut steps = match &checkpoint.positions {
-            Some(positions) => steps_between(positions, &stretch.reached),
-            None => Vec::new(),
+        let checkpoint = &stored[stretch.checkpoint];
+        let steps = moving_steps(checkpoint, &stretch.reached);
+        let of_other = |(at, reached): &(usize, _)| {
+            (
+                stored[*at].claimed.name.clone(),
+                moving_steps(&stored[*at], reached),
+            )
         };
-        steps.retain(|step| step.from != Some(step.to));
-        let entries = take_entries(stretch, &steps, &checkpoint.claimed, context).await?;
-        let moves = !entries.is_empty() && !steps.is_empty();
+        let mut others = Vec::from_iter(stretch.also_reached.iter().map(of_other));
+        others.retain(|(_, steps)| !steps.is_empty());
+        let has_steps = !steps.is_empty() || !others.is_empty();
+        let entries = take_entries(stretch, has_steps, &checkpoint.claimed, context).await?;
+        let moves = !entries.is_empty() && has_steps;
         if !entries.is_empty() {
             let import = CheckpointedImport {
                 entries,
                 checkpoint: checkpoint.claimed.name.clone(),
                 steps,
+                others,
                 progress: stretch.progress.clone(),
+                is_unbounded: stretch.is_unbounded,
             };
             match self.importer.run(import, context).await {
                 Ok(Imported::Done(report)) => self.summary.add_import(*report),
@@ -284,15 +302,30 @@ impl Follower {
                 Err(cause) => return Err(cause),
             }
         }
-        Ok(StretchOutcome::Durable(match &mut checkpoint.positions {
-            Some(positions) if moves => {
-                positions.extend(&stretch.reached);
-                CheckpointOutcome::Moved
+        let own = [(stretch.checkpoint, stretch.reached.clone())];
+        for (at, reached) in own.iter().chain(&stretch.also_reached).filter(|_| moves) {
+            if let Some(positions) = &mut stored[*at].positions {
+                positions.extend(reached);
             }
-            Some(_) => CheckpointOutcome::Unmoved,
-            None => CheckpointOutcome::NotKept,
-        }))
+        }
+        Ok(StretchOutcome::Durable(
+            match stored[stretch.checkpoint].positions {
+                Some(_) if moves => CheckpointOutcome::Moved,
+                Some(_) => CheckpointOutcome::Unmoved,
+                None => CheckpointOutcome::NotKept,
+            },
+        ))
     }
+}
+
+/// A step for each part that the store has elsewhere.
+fn moving_steps(checkpoint: &StoredCheckpoint, reached: &PartPositions) -> Vec<Step> {
+    let Some(positions) = &checkpoint.positions else {
+        return Vec::new();
+    };
+    let mut steps = steps_between(positions, reached);
+    steps.retain(|step| step.from != Some(step.to));
+    steps
 }
 
 /// Evicts the former owners of a checkpoint's parts, and reads where they left it.
@@ -318,14 +351,14 @@ async fn take_over(
 /// What a stretch's import holds. Nothing, if no import is needed or possible.
 async fn take_entries(
     stretch: &mut Stretch,
-    steps: &[Step],
+    has_steps: bool,
     checkpoint: &ClaimedCheckpoint,
     context: &FollowContext,
 ) -> Result<Vec<ImportEntry>> {
     let several_tables = context.store.capabilities().several_tables;
-    let imports_rows = if stretch.rows > 0 {
+    let imports_rows = if stretch.rows > 0 || stretch.is_unbounded {
         true
-    } else if steps.is_empty() {
+    } else if !has_steps {
         false
     } else {
         // A store whose tables commit one by one has nowhere to keep a checkpoint until the table

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{FollowContext, PartPositions};
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::{FollowContext, PartPositions, StoredCheckpoint};
 use crate::{
     engine::{Engine, ImportEntry},
     error::{ErrorKind, Result, error},
@@ -18,11 +21,80 @@ pub(super) struct CheckpointedImport {
     pub entries: Vec<ImportEntry>,
     pub checkpoint: CheckpointName,
     pub steps: Vec<Step>,
+    /// The other checkpoints that move.
+    pub others: Vec<(CheckpointName, Vec<Step>)>,
     pub progress: Vec<PartitionReport>,
+    /// It has no time limit.
+    pub is_unbounded: bool,
+}
+
+impl CheckpointedImport {
+    fn start(
+        self,
+        engine: &Engine,
+        stop: CancellationToken,
+        context: &FollowContext,
+    ) -> BoxFuture<'static, Result<Imported>> {
+        let advance_of = |(checkpoint, steps)| Advance {
+            checkpoint,
+            steps,
+            others: Vec::new(),
+            keep_receipt: None,
+        };
+        let advance = Advance {
+            others: self.others.into_iter().map(advance_of).collect(),
+            keep_receipt: Some(context.options.keep_receipts),
+            ..advance_of((self.checkpoint, self.steps))
+        };
+        let options = JobOptions {
+            advance: Some(Arc::new(advance)),
+            partitions: self.progress,
+            spelling: context.spelling(),
+            ..JobOptions::default()
+        };
+        let job = engine
+            .job()
+            .with_options(uuid::Uuid::now_v7(), stop, options);
+        Box::pin(job.run_or_hand_back(self.entries))
+    }
+}
+
+impl FollowContext {
+    /// An import for the source to run while the loop goes on. The loop must not move its checkpoint,
+    /// and learns of the move only when it resumes.
+    pub fn import_beside(
+        &self,
+        entry: ImportEntry,
+        stored: &StoredCheckpoint,
+        reached: &PartPositions,
+    ) -> BoxFuture<'static, Result<()>> {
+        let import = CheckpointedImport {
+            entries: vec![entry],
+            checkpoint: stored.claimed.name.clone(),
+            steps: steps_between(&stored.positions.clone().unwrap_or_default(), reached),
+            others: Vec::new(),
+            progress: Vec::new(),
+            is_unbounded: true,
+        };
+        let engine = Engine {
+            resources: self.engine.resources.beside(),
+            ..self.engine.clone()
+        };
+        let running = import.start(&engine, self.interrupted.child_token(), self);
+        let notices = self.notices.clone();
+        Box::pin(async move {
+            if let Imported::Done(report) = running.await? {
+                report
+                    .notices
+                    .into_iter()
+                    .for_each(|notice| notices.add(notice));
+            }
+            Ok(())
+        })
+    }
 }
 
 pub(super) struct Importer {
-    engine: Engine,
     /// How long one import may take before a former owner is suspected of holding its locks. The
     /// next claim evicts it.
     patience: Duration,
@@ -30,9 +102,8 @@ pub(super) struct Importer {
 }
 
 impl Importer {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new() -> Self {
         Self {
-            engine,
             patience: FIRST_PATIENCE,
             has_timed_out: false,
         }
@@ -45,21 +116,12 @@ impl Importer {
         import: CheckpointedImport,
         context: &FollowContext,
     ) -> Result<Imported> {
-        let advance = Advance {
-            checkpoint: import.checkpoint,
-            steps: import.steps,
-            keep_receipt: Some(context.options.keep_receipts),
-        };
-        let options = JobOptions {
-            advance: Some(Arc::new(advance)),
-            partitions: import.progress,
-            spelling: context.spelling(),
-            ..JobOptions::default()
-        };
         let stop = context.interrupted.child_token();
-        let id = uuid::Uuid::now_v7();
-        let job = self.engine.job().with_options(id, stop.clone(), options);
-        let mut running = Box::pin(job.run_or_hand_back(import.entries));
+        let is_unbounded = import.is_unbounded;
+        let mut running = import.start(&context.engine, stop.clone(), context);
+        if is_unbounded {
+            return running.await;
+        }
         if let Ok(outcome) = tokio::time::timeout(self.patience, &mut running).await {
             return outcome;
         }

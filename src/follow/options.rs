@@ -29,6 +29,11 @@ pub(crate) struct FollowOptions {
     pub spelling: Spelling,
 }
 
+impl FollowOptions {
+    /// The default of `keep_receipts`.
+    pub const KEEP_RECEIPTS: Duration = Duration::from_secs(3600);
+}
+
 /// The loop keeps its `error`, and a source that measures its lag keeps that.
 pub(crate) type SharedStatus = Arc<Mutex<ConsumerStatus>>;
 

@@ -131,6 +131,8 @@ pub(crate) struct ReadOptions {
     pub wanted: Option<HashSet<String>>,
     /// The dotted paths of the objects that are known to be stored as `json`.
     pub whole: HashSet<String>,
+    /// Batches are changes, with [marks](super::batches::marks) and no key twice. No option sets it.
+    pub has_marks: bool,
     pub limits: Limits,
 }
 
@@ -163,6 +165,7 @@ impl ReadOptions {
             child_lists,
             aliases: spec.alias.clone(),
             wanted,
+            has_marks: false,
             whole: HashSet::new(),
             limits: Limits::new(spec)?,
         };

@@ -22,7 +22,6 @@ use crate::{
 
 /// Producers can add keys without end, so a consumer's table is kept narrower than an import's.
 const DEFAULT_COLUMNS: usize = 500;
-const DEFAULT_KEEP_RECEIPTS: Duration = Duration::from_secs(3600);
 const LARGEST_BATCH: usize = 1 << 30;
 
 pub(super) struct ConsumerOptions {
@@ -104,7 +103,7 @@ impl ConsumerOptions {
                 ..ImportSpec::default()
             },
             ends: self.spec.until_end,
-            keep_receipts: keep_receipts.map_or(DEFAULT_KEEP_RECEIPTS, |time| time.0),
+            keep_receipts: keep_receipts.map_or(FollowOptions::KEEP_RECEIPTS, |time| time.0),
             spelling: Spelling::Flags,
         }
     }

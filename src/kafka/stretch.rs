@@ -179,6 +179,8 @@ impl OpenBatch {
             PartitionReport::all(&options.topic, &positions.own_among(&next), &self.ends);
         let reached = |(&partition, &next)| (partition, positions.position(next));
         let stretch = Stretch {
+            also_reached: Vec::new(),
+            is_unbounded: false,
             checkpoint: 0,
             reached: next.iter().map(reached).collect(),
             entries: vec![self.entry(&mut rows, options)?],

@@ -324,6 +324,7 @@ impl TableTyper<'_> {
         let table = self.table;
         let cells = match (column.map(|column| &column.values), &table.nulls) {
             (None, _) => &[][..],
+            (Some(Values::Typed(typed)), _) => return typed.absent.clone(),
             (Some(Values::Cells(cells)), Some(_)) if cells.len() < table.rows => cells,
             _ => return None,
         };

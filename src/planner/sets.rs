@@ -237,6 +237,7 @@ impl TablePlanner<'_> {
         self.snapshot.may_defer_checks
             && can_roll_back
             && !self.intent.is_sparse
+            && !self.intent.read.has_marks
             && writing.transaction_rows.is_none()
             && writing.on_duplicate == OnDuplicate::Error
             && layout.checks.is_empty()

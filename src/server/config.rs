@@ -16,7 +16,7 @@ use crate::{
     service::{ReplicaSettings, SourceGuards},
     source::SourceGuard,
     spec::{
-        ConsumeSpec, Period, Retention, Size,
+        FollowedSpec, Period, Retention, Size,
         keys::{self, checked_keys},
         unique,
     },
@@ -50,7 +50,7 @@ pub(crate) struct ServerSettings {
     pub(super) stores: IndexMap<String, StoreSettings>,
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(deserialize_with = "unique")]
-    pub(super) consumers: IndexMap<String, ConsumeSpec>,
+    pub(super) consumers: IndexMap<String, FollowedSpec>,
     #[cfg_attr(feature = "cli", arg(skip))]
     pub(super) tls: Option<TlsSettings>,
     #[cfg_attr(feature = "cli", arg(skip))]

@@ -9,7 +9,7 @@ use super::config::ServerSettings;
 use crate::{
     error::{Result, error},
     pipeline_file::variables::from_yaml_with,
-    spec::{SchemaSource, keys},
+    spec::{FollowedSpec, SchemaSource, keys},
 };
 
 /// The keys of the settings that a running server takes up.
@@ -95,7 +95,9 @@ impl ServerConfig {
 
 impl ServerSettings {
     fn files_of_consumer(&self, name: &str) -> Vec<PathBuf> {
-        let spec = &self.consumers[name];
+        let FollowedSpec::Topic(spec) = &self.consumers[name] else {
+            return Vec::new();
+        };
         let mut files = Vec::from_iter(spec.kafka_config.clone());
         if let Some(SchemaSource::File(path)) = &spec.import.schema {
             files.push(path.clone());

@@ -221,6 +221,8 @@ impl From<ConsumerListing> for proto::Consumer {
             topic: status.topic,
             error: status.error.unwrap_or_default(),
             stopped: status.has_stopped,
+            lag_bytes: status.lag_bytes,
+            held_bytes: status.held_bytes,
             partitions,
         }
     }

@@ -1,11 +1,12 @@
-//! The Kafka consumers of the configuration. Every replica runs each of them, and the consumer
-//! group shares out the partitions.
+//! The consumers of the configuration. Every replica runs each of them: a topic's group shares out
+//! the partitions, and a database's slot is read by one while the others wait.
 
 use std::{
     collections::HashSet,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -19,18 +20,23 @@ use crate::{
     follow::SharedStatus,
     kafka::Consumer,
     ledger::{ConsumerListing, ResumeOrder},
-    spec::{ConsumeSpec, ConsumerStatus},
+    replicate::Replicator,
+    spec::{ConsumerStatus, FollowedSpec},
 };
 
 /// A consumer whose options have been checked.
 pub(crate) struct CheckedConsumer {
     store: String,
     engine: Engine,
-    spec: ConsumeSpec,
+    spec: FollowedSpec,
     /// Differs whenever the options, or the files that they name, do.
     version: blake3::Hash,
-    consumer: Consumer,
+    status: SharedStatus,
+    serve: Serve,
 }
+
+/// Runs a consumer until it is stopped.
+type Serve = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, ()> + Send>;
 
 impl CheckedConsumer {
     /// `engine` is that of the store named `store`. This blocks, to read the files that `spec`
@@ -39,15 +45,32 @@ impl CheckedConsumer {
         name: &str,
         store: String,
         engine: &Engine,
-        spec: ConsumeSpec,
+        spec: FollowedSpec,
         version: blake3::Hash,
     ) -> Result<Self> {
         let engine = Engine {
             resources: engine.resources.beside(),
             ..engine.clone()
         };
+        let (status, serve): (_, Serve) = match spec.clone() {
+            FollowedSpec::Topic(spec) => {
+                let consumer = Consumer::new(name, engine.clone(), *spec)?;
+                (
+                    consumer.status.clone(),
+                    Box::new(|stop| Box::pin(consumer.serve(stop))),
+                )
+            }
+            FollowedSpec::Database(spec) => {
+                let replicator = Replicator::new(name, engine.clone(), *spec)?;
+                (
+                    replicator.status.clone(),
+                    Box::new(|stop| Box::pin(replicator.serve(stop))),
+                )
+            }
+        };
         Ok(Self {
-            consumer: Consumer::new(name, engine.clone(), spec.clone())?,
+            status,
+            serve,
             version,
             store,
             engine,
@@ -59,7 +82,7 @@ impl CheckedConsumer {
 struct RunningConsumer {
     store: String,
     engine: Engine,
-    spec: ConsumeSpec,
+    spec: FollowedSpec,
     version: blake3::Hash,
     status: SharedStatus,
     stop: CancellationToken,
@@ -114,18 +137,18 @@ impl Consumers {
             engine,
             spec,
             version,
-            consumer,
+            status,
+            serve,
         } = checked;
-        let status = consumer.status.clone();
         if let Some(former) = &former {
             former.stop.cancel();
-            if former.spec.import.sources == spec.import.sources {
+            if former.spec.import().sources == spec.import().sources {
                 let excused = former.status().excused.clone();
                 lock(&status).excused = excused;
             }
         }
         let stop = self.stopping.child_token();
-        let serve = consumer.serve(stop.clone());
+        let serve = serve(stop.clone());
         let successor = status.clone();
         let run = async move {
             if let Some(former) = former {

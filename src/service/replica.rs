@@ -38,7 +38,7 @@ use crate::{
     pipeline::JobOptions,
     pipeline_file::StoreSettings,
     source::{SourceGuard, Staging},
-    spec::{ConsumeSpec, ImportSpec, address},
+    spec::{FollowedSpec, ImportSpec, address},
 };
 
 /// How long a replica that has stopped waits for the ledger to take its last words.
@@ -191,7 +191,7 @@ impl Replica {
     /// This blocks, to read the files that the consumers name.
     pub fn check_consumers(
         &self,
-        specs: &IndexMap<String, ConsumeSpec>,
+        specs: &IndexMap<String, FollowedSpec>,
         version_of: impl Fn(&str) -> blake3::Hash,
     ) -> Result<IndexMap<String, CheckedConsumer>> {
         let mut consumers = IndexMap::new();
@@ -207,16 +207,18 @@ impl Replica {
     fn check_consumer(
         &self,
         name: &str,
-        mut spec: ConsumeSpec,
+        mut spec: FollowedSpec,
         version: blake3::Hash,
     ) -> Result<CheckedConsumer> {
         let store = spec
-            .import
+            .import()
             .store
             .as_deref()
             .unwrap_or(DEFAULT_STORE)
             .to_owned();
-        spec.import = self.with_store_defaults(&store, spec.import)?;
+        if let FollowedSpec::Topic(spec) = &mut spec {
+            spec.import = self.with_store_defaults(&store, std::mem::take(&mut spec.import))?;
+        }
         let engine = &self.store(&store)?.engine;
         CheckedConsumer::new(name, store, engine, spec, version)
     }

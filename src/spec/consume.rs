@@ -4,7 +4,6 @@ use std::{path::PathBuf, str::FromStr};
 
 use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use serde::{Deserialize, Deserializer, de};
-use serde_json::{Map, Value};
 
 use super::{
     Assignment, Format, ImportSpec, Mode, Nested, OnDuplicate, Period, Size,
@@ -170,11 +169,7 @@ pub struct ConsumeSpec {
 impl<'de> Deserialize<'de> for ConsumeSpec {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let own_keys = keys::field_names(|probe| Self::deserialize(probe));
-        let is_own = |key: &str| own_keys.contains(&key.replace('-', "_").as_str());
-        let (own, import): (Map<String, Value>, _) = Map::deserialize(deserializer)?
-            .into_iter()
-            .partition(|(key, _)| is_own(key));
-        let import = ImportSpec::from_options(&import).map_err(de::Error::custom)?;
+        let (own, import) = ImportSpec::among(own_keys, deserializer)?;
         Ok(Self {
             import,
             ..Self::deserialize(keys::CheckedKeys(&own)).map_err(de::Error::custom)?

@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
 use super::{
@@ -402,6 +402,18 @@ impl ImportSpec {
                 _ => error!(Usage, "in the options: {cause}"),
             }
         })
+    }
+
+    /// Reads the options of an import that stand among those with `own_keys`, and gives both.
+    pub(super) fn among<'de, D: Deserializer<'de>>(
+        own_keys: &[&str],
+        deserializer: D,
+    ) -> Result<(Map<String, Value>, Self), D::Error> {
+        let is_own = |key: &str| own_keys.contains(&key.replace('-', "_").as_str());
+        let (own, import) = Map::deserialize(deserializer)?
+            .into_iter()
+            .partition(|(key, _)| is_own(key));
+        Ok((own, Self::from_options(&import).map_err(de::Error::custom)?))
     }
 
     /// The options that are not at their defaults, apart from the schema.

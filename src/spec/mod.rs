@@ -14,6 +14,7 @@ mod maintenance;
 mod mapping;
 mod modes;
 mod receipt;
+mod replicate;
 mod report;
 mod schema_file;
 mod scope;
@@ -33,6 +34,8 @@ pub use mapping::{Mapping, MappingSource};
 pub(crate) use mapping::{Role, VertexKey};
 pub(crate) use receipt::JobColumn;
 pub use receipt::{Receipt, SourceRecord};
+pub(crate) use replicate::FollowedSpec;
+pub use replicate::{ReplicateSpec, SlotStatus};
 pub(crate) use report::ConsumerStatus;
 pub use report::{
     ColumnFindings, ColumnReport, Failure, PartitionReport, Placement, Report, Status,

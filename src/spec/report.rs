@@ -115,6 +115,11 @@ pub(crate) struct ConsumerStatus {
     /// It does not try again until it is told to.
     pub has_stopped: bool,
     pub partitions: Vec<PartitionReport>,
+    /// For a database's replica: how much of the log it has yet to confirm, and how much it holds back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_bytes: Option<u64>,
     /// The partition and the offset of each bad message that an operator has let it skip.
     #[serde(skip)]
     pub excused: BTreeSet<(i32, i64)>,

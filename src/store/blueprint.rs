@@ -83,6 +83,14 @@ pub(crate) struct ExactDatabase {
     pub left_behind: Vec<(String, String)>,
 }
 
+/// A change to a copy's column that follows its source. All but the first are for exact copies, in
+/// their database's own SQL.
+pub(crate) enum Reshape {
+    Rename { from: String, to: String },
+    Retype { column: String, native: String },
+    Add { column: String, definition: String },
+}
+
 impl ExactTable {
     pub fn without_constraints(&self) -> Self {
         Self {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use super::{
-    ExactDatabase, StoredTable, TableTies,
+    ExactDatabase, StoredColumn, StoredTable, TableTies,
     graph::GraphReader,
     loaded::{FilePlace, LoadedFile},
     migrations::Applied,
@@ -56,6 +56,13 @@ pub(crate) enum Selection<'a> {
 pub(crate) struct LowerBound {
     pub column: String,
     pub least: CursorValue,
+}
+
+/// The rows that meet all of these conditions.
+pub(crate) struct WantedRows<'a> {
+    pub null_in: Option<&'a str>,
+    /// Columns, each with the text of at least one value.
+    pub among: Vec<(&'a StoredColumn, Vec<String>)>,
 }
 
 /// How far a column that rises has all its rows in any snapshot that is taken from now on.
@@ -147,6 +154,9 @@ pub(crate) trait Catalog: Send {
     /// read fails.
     fn allow_row_security(&mut self, _allowed: bool) {}
 
+    /// For PostgreSQL: has [`Self::hold`] take the snapshot that another session exports.
+    fn use_snapshot(&mut self, _name: &str) {}
+
     /// Before the first read, names all that will be read, so that the store can keep it from being
     /// emptied or replaced. The snapshot may begin anew, so describe the tables again.
     async fn hold(&mut self, _selections: &[Selection<'_>]) -> Result<()> {
@@ -178,6 +188,15 @@ pub(crate) trait Catalog: Send {
         _bound: &LowerBound,
     ) -> Result<(SchemaRef, Batches)> {
         self.read(selection).await
+    }
+
+    /// As [`Self::read`], for at least the wanted rows, and at least the columns that `table` lists.
+    async fn read_wanted(
+        &mut self,
+        table: &StoredTable,
+        _wanted: &WantedRows<'_>,
+    ) -> Result<(SchemaRef, Batches)> {
+        self.read(Selection::Table(table)).await
     }
 
     /// It may wait a few seconds. The rows must then be read through another catalog.

@@ -48,6 +48,8 @@ pub(crate) struct Advance {
     pub checkpoint: CheckpointName,
     /// In the order of their parts, so that two commits never wait for each other.
     pub steps: Vec<Step>,
+    /// The other checkpoints that move, in a store that commits several tables together.
+    pub others: Vec<Advance>,
     /// How long the batch's receipt is kept, since batches never end. None leaves that to the
     /// plan's `keep_keys`.
     pub keep_receipt: Option<Duration>,

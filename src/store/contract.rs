@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember, GroupOutcome,
-    Rehearsal, StoredColumn, TableWrite, Transaction, WritePlan, migrations::Migration,
+    Rehearsal, Reshape, StoredColumn, TableWrite, Transaction, WritePlan, migrations::Migration,
 };
 use crate::{
     error::{Error, Result, fail},
@@ -90,6 +90,11 @@ pub(crate) trait Store: Send + Sync {
     /// Applies a migration and notes it, in one transaction. False if its number was applied
     /// already.
     async fn migrate(&self, migration: &Migration) -> Result<bool>;
+
+    /// Changes a column in a transaction of its own. False if the store cannot, or would lose a value.
+    async fn reshape(&self, _table: &TableName, _step: &Reshape) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Some if the store commits a plan's [`Advance`](super::Advance) with its rows.
     fn checkpoints(&self) -> Option<&dyn Checkpoints> {

@@ -45,10 +45,13 @@ use std::path::Path;
 
 pub(crate) use abilities::{Abilities, OpenTransaction};
 pub(crate) use blueprint::{
-    ExactColumn, ExactDatabase, ExactTable, ForeignKeys, Prerequisite, TableBlueprint, TableTies,
+    ExactColumn, ExactDatabase, ExactTable, ForeignKeys, Prerequisite, Reshape, TableBlueprint,
+    TableTies,
 };
 pub(crate) use capabilities::Capabilities;
-pub(crate) use catalog::{Batches, Catalog, KeyUse, LowerBound, ReadLimits, Selection, Settled};
+pub(crate) use catalog::{
+    Batches, Catalog, KeyUse, LowerBound, ReadLimits, Selection, Settled, WantedRows,
+};
 pub(crate) use changes::{Changes, Encoded, comparable};
 pub(crate) use checkpoint::{Advance, CheckpointName, Checkpoints, Position, Step};
 pub(crate) use contract::Store;

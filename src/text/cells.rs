@@ -140,6 +140,8 @@ pub(crate) struct TypedColumn {
     pub shapes: Option<String>,
     /// For JSON that was a struct, a list or a map.
     pub nested: Option<Arc<NestedType>>,
+    /// In a batch of changes, the rows that say nothing of the column.
+    pub absent: Option<BooleanBuffer>,
 }
 
 impl TypedColumn {
@@ -151,6 +153,7 @@ impl TypedColumn {
             misfits: Vec::new(),
             shapes: None,
             nested: None,
+            absent: None,
         }
     }
 

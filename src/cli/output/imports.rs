@@ -1,6 +1,6 @@
 //! The reports of imports, consumers, pipeline files and exports.
 
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
 
 use super::{
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ColumnReport, Exported, GraphReport, PartitionReport, PipelineReport, Relationship, Report,
-    Status, TableReport, error::listed,
+    SlotStatus, Status, TableReport, error::listed,
 };
 
 impl Printer {
@@ -34,6 +34,29 @@ impl Printer {
             }
             say_failures(report);
             say(ending(report, place));
+        });
+    }
+
+    pub fn slot(&self, status: &SlotStatus) {
+        self.json_or(status, || {
+            let state = match (status.lost, status.active) {
+                (true, _) => "lost; --resync copies the tables again",
+                (false, true) => "being read",
+                (false, false) => "not being read",
+            };
+            let rows = [
+                row(["slot", &format!("{}, {state}", status.slot)]),
+                row(["lag", &HumanBytes(status.lag_bytes).to_string()]),
+                row(["log held back", &HumanBytes(status.held_bytes).to_string()]),
+                row(["tables", &status.tables.join(", ")]),
+            ];
+            say_table(rows, "");
+        });
+    }
+
+    pub fn dropped_slot(&self, name: &str) {
+        self.json_or_summary(&json!({ "dropped": name }), || {
+            say(format!("dropped the slot and the publication {name}"));
         });
     }
 

@@ -125,11 +125,13 @@ fn job_row(job: &Value) -> Vec<String> {
 fn consumer_row(consumer: &Value) -> Vec<String> {
     let partitions: Vec<PartitionReport> =
         serde_json::from_value(consumer["partitions"].clone()).unwrap_or_default();
+    let of_log = consumer["lag_bytes"].as_u64();
+    let of_log = of_log.map(|bytes| format!("lag {}", indicatif::HumanBytes(bytes)));
     row([
         text_field(consumer, "name"),
         text_field(consumer, "topic"),
         text_field(consumer, "table"),
-        &lag(&partitions).unwrap_or_default(),
+        &lag(&partitions).or(of_log).unwrap_or_default(),
         text_field(consumer, "error"),
     ])
 }

@@ -36,14 +36,14 @@ impl LeftBehind {
     }
 }
 
-struct TablePatterns {
+pub(crate) struct TablePatterns {
     key: &'static str,
     /// Each with whether it has matched.
     patterns: Vec<(Pattern, bool)>,
 }
 
 impl TablePatterns {
-    fn new(key: &'static str, texts: &[String]) -> Result<Self> {
+    pub fn new(key: &'static str, texts: &[String]) -> Result<Self> {
         let parse = |text: &String| match Pattern::new(text) {
             Ok(pattern) => Ok((pattern, false)),
             Err(cause) => Err(error!(Usage, [option(key).set_to(text), ": {cause}"])),
@@ -53,7 +53,7 @@ impl TablePatterns {
     }
 
     /// A pattern may name a table with its schema or without.
-    fn match_table(&mut self, table: &TableName) -> bool {
+    pub fn match_table(&mut self, table: &TableName) -> bool {
         let any_case = MatchOptions {
             case_sensitive: false,
             ..MatchOptions::new()
@@ -71,7 +71,7 @@ impl TablePatterns {
     }
 
     /// A pattern that was mistyped would copy what should stay, or miss what should not.
-    fn check_all_have_matched(&self, source: &str, tables: &[TableName]) -> Result<()> {
+    pub fn check_all_have_matched(&self, source: &str, tables: &[TableName]) -> Result<()> {
         if let Some((pattern, _)) = self.patterns.iter().find(|(_, has_matched)| !has_matched) {
             let known = tables.iter().map(|table| table.name.as_str());
             fail!(

@@ -7,6 +7,7 @@ mod table;
 
 use std::sync::Arc;
 
+pub(crate) use self::{choice::TablePatterns, table::has_rows};
 use self::{
     choice::{ChosenTable, LeftBehind},
     table::CopiedTable,

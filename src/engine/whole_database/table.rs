@@ -182,7 +182,10 @@ impl CopiedTable {
     }
 }
 
-async fn has_rows(catalog: &mut dyn Catalog, table: Option<&StoredTable>) -> Result<bool> {
+pub(crate) async fn has_rows(
+    catalog: &mut dyn Catalog,
+    table: Option<&StoredTable>,
+) -> Result<bool> {
     let Some(table) = table else {
         return Ok(false);
     };

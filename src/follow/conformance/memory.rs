@@ -185,6 +185,8 @@ impl MemorySource {
         let good = Vec::from_iter(good.map(|taken| taken.record));
         let reached = |taken: &TakenRecord| (taken.part, position(taken.index + 1));
         Ok(Stretch {
+            also_reached: Vec::new(),
+            is_unbounded: false,
             checkpoint: 0,
             reached: taken.iter().map(reached).collect(),
             entries: vec![self.entry(&good)?],

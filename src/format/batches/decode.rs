@@ -7,6 +7,7 @@ use arrow::{
     datatypes::FieldRef,
 };
 
+use super::marks::ChangeMarks;
 use crate::{
     convert::typed::normalize,
     error::Result,
@@ -23,16 +24,20 @@ const SHOWN_DEPTH: usize = 1000;
 
 pub(in crate::format) fn decode_batch(
     origin: Arc<Origin>,
-    batch: RecordBatch,
+    mut batch: RecordBatch,
     first_row: u64,
     options: &ReadOptions,
 ) -> Result<Decoded> {
+    let marks = options.has_marks.then(|| ChangeMarks::take(&mut batch));
+    let marks = marks.transpose()?.unwrap_or_default();
+    let mut absent = marks.absent.into_iter();
     let fields = batch.schema_ref().fields();
     let names = names::distinct(fields.iter().map(|field| field.name()));
     let mut columns = Vec::with_capacity(names.len());
     for ((name, field), array) in names.into_iter().zip(fields).zip(batch.columns()) {
-        let column = normalize(field, array, options.limits.depth)
+        let mut column = normalize(field, array, options.limits.depth)
             .map_err(|cause| cause.within(format!("{}, column {name:?}", origin.name)))?;
+        column.absent = absent.next().flatten();
         columns.push(SourceColumn {
             path: Arc::new([name]),
             values: Values::Typed(column),
@@ -45,7 +50,7 @@ pub(in crate::format) fn decode_batch(
         ..SourceTable::default()
     };
     Ok(Decoded {
-        deleted: None,
+        deleted: marks.deleted,
         origin,
         records: Records::Typed {
             batch,

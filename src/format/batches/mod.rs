@@ -1,6 +1,7 @@
 //! Record batches as chunks, whether they come from a file, a client or the caller's memory.
 
 mod decode;
+pub(crate) mod marks;
 mod weight;
 
 use std::sync::Arc;

@@ -29,7 +29,11 @@ impl Sink {
         records: &Range<usize>,
     ) -> Result<()> {
         let plan = self.plan.clone();
-        let policy = self.loads[chunk.load].intent.writing.on_duplicate;
+        let intent = &self.loads[chunk.load].intent;
+        if intent.read.has_marks {
+            return Ok(());
+        }
+        let policy = intent.writing.on_duplicate;
         for at in 0..chunk.tables.len() {
             let table = &mut chunk.tables[at];
             let layout = &plan.layouts[chunk.load][table.layout];

@@ -271,6 +271,8 @@ components:
         replica: {type: string}
         error: *text
         has_stopped: {type: boolean}
+        lag_bytes: {type: integer, description: "For a database, the log that the copy has yet to confirm"}
+        held_bytes: {type: integer, description: "For a database, the log that it must keep for the copy"}
         partitions:
           type: array
           items: {type: object, properties: {partition: {type: integer}, offset: {type: integer}, lag: {type: [integer, "null"]}}}

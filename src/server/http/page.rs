@@ -8,6 +8,7 @@ use axum::{
     http::{header, request::Parts},
     response::{Html, IntoResponse},
 };
+use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -298,7 +299,10 @@ fn consumers(replicas: &[ReplicaPresence], caller: &Caller) -> Markup {
                 .sum();
             rows.push(html! {
                 td { (status.name) } td { (status.topic) } td { (status.table) }
-                td.number { (count(lag.unsigned_abs())) }
+                td.number { @match status.lag_bytes.zip(status.held_bytes) {
+                    Some((lag, held)) => { (ByteSize(lag)) " of log, holding back " (ByteSize(held)) }
+                    None => { (count(lag.unsigned_abs())) }
+                } }
                 td.bad[status.error.is_some()] { @match (&status.error, status.has_stopped) {
                     (Some(error), true) => { "stopped: " (error) }
                     (Some(error), false) => { "trying again: " (error) }
@@ -310,9 +314,9 @@ fn consumers(replicas: &[ReplicaPresence], caller: &Caller) -> Markup {
     }
     let headings = [
         "Consumer",
-        "Topic",
+        "Source",
         "Table",
-        "Messages behind#",
+        "Behind by#",
         "State",
         "Replica",
     ];

@@ -120,6 +120,7 @@ impl StreamCheckpoint {
 
     fn advance(&self, steps: Vec<Step>) -> Arc<Advance> {
         Arc::new(Advance {
+            others: Vec::new(),
             checkpoint: self.name.clone(),
             steps,
             keep_receipt: None,

@@ -26,6 +26,7 @@ async fn checkpoint_of(store: &Fixture, source: &str) -> CheckpointName {
 
 async fn plan(store: &Fixture, source: &str, steps: &[Step]) -> WritePlan {
     let advance = Advance {
+        others: Vec::new(),
         checkpoint: checkpoint_of(store, source).await,
         steps: steps.to_vec(),
         keep_receipt: Some(Duration::from_secs(60)),

@@ -109,6 +109,7 @@ impl<'a> Members<'a> {
         let rows = Vec::from_iter(id.map(|id| (id, Some(source))));
         let mut member = self.with_columns(&[0, 1], &rows);
         member.plan.advance = Some(Arc::new(Advance {
+            others: Vec::new(),
             checkpoint: self.checkpoint(source),
             steps: vec![Step { part: 0, from, to }],
             keep_receipt: None,

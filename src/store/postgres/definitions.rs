@@ -62,7 +62,8 @@ pub(super) async fn of_tables(
             },
             definition,
         };
-        let texts = Vec::from_iter(table.columns.iter().map(as_text)).join(", ");
+        let texts =
+            Vec::from_iter(table.columns.iter().map(|column| as_text(&column.name))).join(", ");
         ExactTable {
             query: format!("SELECT {texts} FROM {}", session.own_rows(&table.name)),
             columns: table
@@ -84,7 +85,7 @@ pub(super) async fn of_tables(
 }
 
 /// A cast to text would trim a `char(n)`, and `IS NULL` holds for a record whose fields are null.
-fn as_text(column: &StoredColumn) -> String {
-    let name = quoted(&column.name);
+pub(crate) fn as_text(column: &str) -> String {
+    let name = quoted(column);
     format!("CASE num_nulls({name}) WHEN 0 THEN format('%s', {name}) END AS {name}")
 }

@@ -1,7 +1,7 @@
 //! The ids of advisory locks. Other releases that work in the same database must derive the same
 //! ids.
 
-pub(in crate::store) fn lock_id(name: &str) -> i64 {
+pub(crate) fn lock_id(name: &str) -> i64 {
     let hash = blake3::hash(format!("weirgate {name}").as_bytes());
     let first = hash.as_bytes().first_chunk();
     first.map_or(0, |bytes| i64::from_le_bytes(*bytes) & i64::MAX)

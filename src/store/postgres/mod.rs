@@ -10,6 +10,7 @@ mod append;
 mod arrays;
 mod autocommit;
 pub(super) mod catalog_queries;
+mod change_log;
 pub(super) mod common;
 mod connection;
 mod copy;
@@ -38,13 +39,21 @@ pub(super) mod statements;
 mod tls;
 mod types;
 mod views;
+mod walsender;
 mod watch;
 mod write;
 
 #[cfg(test)]
 mod conformance;
 
-pub(crate) use self::tls::crypto_provider;
+pub(crate) use self::{
+    change_log::{LogEvent, LogStream, LoggedDatabase, Lsn},
+    definitions::as_text,
+    locks::lock_id,
+    tls::crypto_provider,
+    types::column as column_of_type,
+    walsender::WalSender,
+};
 pub(super) use self::{
     driver::{KIND, Postgres, SYSTEM_COLUMNS},
     ledger::FIND_LEDGER,

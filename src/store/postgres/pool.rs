@@ -60,13 +60,17 @@ impl ConnectionPool {
         }))
     }
 
-    /// A connection that the pool does not keep.
-    pub async fn connect(&self) -> Result<PostgresConnection> {
+    pub async fn address(&self) -> Result<&Arc<Address>> {
         let parse = || {
             let url = self.url.clone();
             blocking::run(move || Ok(Arc::new(Address::parse(&url, &variable)?)))
         };
-        PostgresConnection::open(self.address.get_or_try_init(parse).await?).await
+        self.address.get_or_try_init(parse).await
+    }
+
+    /// A connection that the pool does not keep.
+    pub async fn connect(&self) -> Result<PostgresConnection> {
+        PostgresConnection::open(self.address().await?).await
     }
 
     fn lend(self: &Arc<Self>, connection: Arc<PostgresConnection>) -> Pooled {

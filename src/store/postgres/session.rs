@@ -48,6 +48,7 @@ pub(super) struct PostgresSession {
     /// The snapshot must not be taken anew: it has been read from, or the transaction writes.
     pub(super) is_held: bool,
     pub(super) allows_row_security: bool,
+    exported_snapshot: Option<String>,
     pub(super) default_schema: Option<String>,
     pub(super) ledger_schema: Option<String>,
     notes: Notes,
@@ -86,6 +87,7 @@ impl PostgresSession {
             access,
             is_held: access == AccessMode::Write,
             allows_row_security: false,
+            exported_snapshot: None,
             default_schema: None,
             ledger_schema: None,
             notes: Notes::default(),
@@ -177,12 +179,14 @@ impl OnPostgres for PostgresSession {
     }
 
     async fn begin_again(&mut self, first: &str) -> Result<()> {
-        self.connection
-            .begin(&format!(
-                "ROLLBACK; {}",
-                settings::begin(AccessMode::Read, first)
-            ))
-            .await
+        let begin = |first| format!("ROLLBACK; {}", settings::begin(AccessMode::Read, first));
+        let Some(snapshot) = &self.exported_snapshot else {
+            return self.connection.begin(&begin(first)).await;
+        };
+        // The snapshot is older than any lock. It is gone if its own connection has ended.
+        let import = format!("SET TRANSACTION SNAPSHOT {}", statements::literal(snapshot));
+        let begun = self.connection.begin(&begin(&import)).await;
+        begun.map_err(|cause| cause.with_kind(ErrorKind::SourceUnavailable))
     }
 }
 
@@ -451,6 +455,10 @@ impl Session for PostgresSession {
 
     fn allow_row_security(&mut self, allowed: bool) {
         self.allows_row_security = allowed;
+    }
+
+    fn use_snapshot(&mut self, name: &str) {
+        self.exported_snapshot = Some(name.to_owned());
     }
 
     async fn hold(&mut self, selections: &[Selection<'_>]) -> Result<()> {

@@ -73,7 +73,7 @@ pub(super) fn literal(type_name: &str, modifier: i32) -> Literal {
 
 /// A column of the base type `type_name`, which is under any domains and is an array's item if
 /// `is_array`.
-pub(super) fn column(
+pub(crate) fn column(
     name: &str,
     shown: &str,
     type_name: &str,

@@ -134,7 +134,9 @@ impl Preparation<'_> {
             }
         }
         if let Some(advance) = &self.plan.advance {
-            self.catalog.advance_checkpoint(advance).await?;
+            for advance in [&**advance].into_iter().chain(&advance.others) {
+                self.catalog.advance_checkpoint(advance).await?;
+            }
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::{
     driver::{AccessMode, Driver},
     graph::SqlGraph,
     session::Session,
-    ties,
+    ties, wanted,
 };
 use crate::{
     convert::fit::Fit,
@@ -19,7 +19,7 @@ use crate::{
     spec::{GraphTables, Receipt},
     store::{
         Batches, Catalog, ExactDatabase, KeyUse, LowerBound, OWN_PREFIX, ReadLimits, Selection,
-        Settled, StoredTable, TableTies,
+        Settled, StoredTable, TableTies, WantedRows,
         graph::GraphReader,
         loaded::{FilePlace, KNOWS_PLACES, LoadedFile},
         migrations::Applied,
@@ -159,6 +159,10 @@ impl Catalog for SqlCatalog {
         self.session.allow_row_security(allowed);
     }
 
+    fn use_snapshot(&mut self, name: &str) {
+        self.session.use_snapshot(name);
+    }
+
     async fn hold(&mut self, selections: &[Selection<'_>]) -> Result<()> {
         self.session.hold(selections).await
     }
@@ -197,6 +201,19 @@ impl Catalog for SqlCatalog {
                 let bounded = format!("SELECT * FROM ({sql}\n) q WHERE {condition}");
                 self.session.read(Selection::Query(&bounded)).await
             }
+        }
+    }
+
+    async fn read_wanted(
+        &mut self,
+        table: &StoredTable,
+        wanted: &WantedRows<'_>,
+    ) -> Result<(SchemaRef, Batches)> {
+        // A table that is held is read with the columns that it lists.
+        self.session.hold(&[Selection::Table(table)]).await?;
+        match wanted::condition(wanted) {
+            Some(condition) => self.session.read_where(table, &condition).await,
+            None => self.session.read(Selection::Table(table)).await,
         }
     }
 

@@ -27,6 +27,7 @@ mod keys;
 pub(super) mod ledger;
 mod queries;
 mod records;
+mod reshape;
 mod session;
 mod sets;
 mod statement;
@@ -36,6 +37,7 @@ mod ties;
 mod times;
 mod transaction;
 mod undo;
+mod wanted;
 
 pub(crate) use self::session::{TextRow, text_at};
 pub(super) use self::{

@@ -243,6 +243,9 @@ pub(in crate::store) trait Session: Send {
     /// As [`Catalog::allow_row_security`](crate::store::Catalog::allow_row_security).
     fn allow_row_security(&mut self, _allowed: bool) {}
 
+    /// As [`Catalog::use_snapshot`](crate::store::Catalog::use_snapshot).
+    fn use_snapshot(&mut self, _name: &str) {}
+
     /// As [`Catalog::hold`](crate::store::Catalog::hold).
     async fn hold(&mut self, _selections: &[Selection<'_>]) -> Result<()> {
         Ok(())

@@ -26,8 +26,8 @@ use crate::{
     spec::{Maintenance, Receipt},
     store::{
         Abilities, Capabilities, Catalog, CheckpointName, Checkpoints, Encoded, GroupMember,
-        GroupOutcome, Position, Rehearsal, Store, StoredColumn, TableWrite, Transaction, WritePlan,
-        identity, migrations::Migration, settled,
+        GroupOutcome, Position, Rehearsal, Reshape, Store, StoredColumn, TableWrite, Transaction,
+        WritePlan, identity, migrations::Migration, settled,
     },
 };
 
@@ -202,6 +202,13 @@ impl Store for SqlStore {
         let applied = catalog.apply_migration(migration).await;
         catalog.session.close().await;
         applied
+    }
+
+    async fn reshape(&self, table: &TableName, step: &Reshape) -> Result<bool> {
+        let mut catalog = SqlCatalog::open(&*self.driver, AccessMode::Write).await?;
+        let reshaped = catalog.reshape(table, step).await;
+        catalog.session.close().await;
+        reshaped.map_err(|cause| cause.within(format!("changing table {table}")))
     }
 
     async fn evict(&self, job: &str) -> Result<()> {

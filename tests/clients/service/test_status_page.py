@@ -148,7 +148,7 @@ def test_consumers_show_their_lag_and_why_they_stopped(serve, sqlite, topics, pa
     server = serve(sqlite, consumers={"sound": following(sound, "events"), "broken": following(broken, "others")})
 
     def shown():
-        rows = table(show(page, server), "consumers", "Consumer", "Topic", "Messages behind", "State")
+        rows = table(show(page, server), "consumers", "Consumer", "Source", "Behind by", "State")
         return {name: (topic, lag, state.partition(":")[0]) for name, topic, lag, state in rows}
 
     expected = {"sound": (sound.name, "0", "running"), "broken": (broken.name, "5", "stopped")}
