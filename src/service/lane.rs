@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use uuid::Uuid;
 
 use super::request::{Claimant, RequestedImport};
@@ -23,6 +23,8 @@ use crate::{
 const MOST_MEMBERS: usize = 512;
 const MOST_GROUP_BYTES: usize = 4 << 20;
 const KEPT_RECIPES: usize = 16;
+/// More would use up their caller's room for waiting, and the rest would then commit one by one.
+const MOST_OPENING_STREAMS: usize = 256;
 
 /// Who sent a member.
 pub(super) struct PushOrigin {
@@ -79,6 +81,7 @@ pub(super) struct Lane {
     pub store: StoreHandle,
     pub preparer: Preparer,
     pub changing: Arc<tokio::sync::Mutex<()>>,
+    pub opening_streams: Semaphore,
     pub watch: WaitWatch,
     queue: Mutex<LaneQueue>,
     recipes: Mutex<VecDeque<KeptRecipe>>,
@@ -96,6 +99,7 @@ impl Lane {
             store,
             preparer,
             changing: Arc::default(),
+            opening_streams: Semaphore::new(MOST_OPENING_STREAMS),
             watch: WaitWatch::default(),
             queue: Mutex::default(),
             recipes: Mutex::default(),

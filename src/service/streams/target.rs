@@ -58,6 +58,8 @@ impl StreamTarget {
         let scope = &self.requester.tables;
         let checkpoint = StreamCheckpoint::find(store, self.import.table(), &self.name, scope);
         let checkpoint = self.asking_store(checkpoint).await?;
+        let lane = self.replica.lane(&self.import)?;
+        let _opening = lane.opening_streams.acquire().await;
         let mut backoff = Backoff::for_contention();
         let mut tries_left = OPENING_TRIES;
         let epoch = loop {
