@@ -43,6 +43,8 @@ fn run_on_runtime(cli: Cli, printer: &mut Printer) -> Result<ExitCode> {
     // These threads only pass messages; the work is on the pool.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
+        // Unoptimised, a served import into Neo4j polls through more than the default 2 MiB.
+        .thread_stack_size(4 << 20)
         .enable_all()
         .build()
         .map_err(Error::internal)?;

@@ -75,8 +75,7 @@ impl ImportSpec {
                 Usage,
                 [
                     option("dead_letters"),
-                    " must name another table than ",
-                    option("table")
+                    " must name another table than {table:?}, which takes the good rows"
                 ]
             );
         }

@@ -13,7 +13,7 @@ ROWS_A_FILE = 50
 class MaintenanceTrial(CommandTrial):
     def load_before(self, table):
         for start in range(0, len(self.before), ROWS_A_FILE):
-            self.load(self.before[start : start + ROWS_A_FILE], table)
+            self.load(self.before[start : start + ROWS_A_FILE], table, "--type", "zip=string")
 
     def maintain(self):
         return self.launch("maintain", "--store", self.site.url)

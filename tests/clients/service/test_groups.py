@@ -57,7 +57,7 @@ def test_pushes_by_every_protocol_that_come_during_a_commit_share_the_next(serve
     # Compiling them could make a push so slow that it runs alone.
     stubs()
     later = [pool.submit(push, number) for number in range(1, 10)]
-    wait_for(lambda: b"10 small push" in http.get("/").body)
+    wait_for(lambda: b"small pushes: 10" in http.get("/").body)
     assert (orders(postgres), [push.done() for push in later]) == ([], [False] * 9)
     gate.open()
 

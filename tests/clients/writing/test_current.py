@@ -342,7 +342,7 @@ def test_a_plan_without_temporary_tables_says_that_it_has_no_counts(cli, postgre
 
 def rows_read(postgres, table):
     """By scans and through indexes, once the import's connections have reported them."""
-    others = "select from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()"
+    others = "select 1 from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()"
     while postgres.sql(f"{others} and backend_type = 'client backend'"):
         time.sleep(0.05)
     return postgres.sql("select seq_tup_read + idx_tup_fetch from pg_stat_user_tables where relname = %s", table)[0][0]
