@@ -79,6 +79,13 @@ impl fmt::Display for ErrorKind {
     }
 }
 
+/// A stored value that its column's logical type cannot hold, for a reader with its own remedy.
+#[derive(Debug, Clone)]
+pub(crate) struct UnreadableValue {
+    pub column: String,
+    pub fault: String,
+}
+
 /// Why an operation failed.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
@@ -91,7 +98,7 @@ pub struct Error {
     is_stale: bool,
     /// The import has stored nothing, and has left its stream for the caller to spool.
     needs_spool: bool,
-    is_unreadable_value: bool,
+    unreadable: Option<Box<UnreadableValue>>,
     /// Where a store says so: which of the rows in one statement it refused, from 0.
     refused_row: Option<u32>,
 }
@@ -109,7 +116,7 @@ impl Error {
             bad_row: None,
             is_stale: false,
             needs_spool: false,
-            is_unreadable_value: false,
+            unreadable: None,
             refused_row: None,
         }
     }
@@ -178,16 +185,15 @@ impl Error {
         self.needs_spool
     }
 
-    /// Marks it as the error of a stored value that its logical type cannot hold.
-    pub(crate) fn of_unreadable_value(self) -> Self {
+    pub(crate) fn of_unreadable(self, value: UnreadableValue) -> Self {
         Self {
-            is_unreadable_value: true,
+            unreadable: Some(Box::new(value)),
             ..self
         }
     }
 
-    pub(crate) fn is_unreadable_value(&self) -> bool {
-        self.is_unreadable_value
+    pub(crate) fn unreadable(&self) -> Option<&UnreadableValue> {
+        self.unreadable.as_deref()
     }
 
     /// Makes a conflict final, since a part was committed that a new plan would store again.

@@ -74,10 +74,11 @@ pub use runner::{PipelineReport, PipelineRun, StoreReport};
 pub use schema::{Change, Column, Dimensions, Geometry, LogicalType, Reference, TableName};
 pub use spec::{
     Assignment, ColumnFindings, ColumnReport, ColumnSchema, CommitOn, ConsumeSpec, DecimalMark,
-    Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec, MaintainedTable,
-    Maintenance, Mapping, MappingSource, Materialize, Mode, NameStyle, Nested, OnChanged,
-    OnDuplicate, OnError, PartitionReport, Period, Placement, RdfSyntax, Receipt, Relationship,
-    ReplicateSpec, Report, Retention, Schema, SchemaChanges, SchemaSource, Size, SlotStatus,
-    SourceRecord, Start, Status, TablePreview, TableReport, TableSchema, Witness,
+    Envelope, Failure, Format, GraphReport, GraphSource, GraphSpec, IfMissing, ImportSpec,
+    MaintainedTable, Maintenance, Mapping, MappingSource, Materialize, Mode, NameStyle, Nested,
+    OnChanged, OnDuplicate, OnError, PartitionReport, Period, Placement, RdfSyntax, Receipt,
+    Relationship, ReplicateSpec, Report, Retention, Schema, SchemaChanges, SchemaSource, Size,
+    SlotStatus, SourceRecord, Start, Status, TablePreview, TableReport, TableSchema, TimeUnit,
+    Witness,
 };
 pub use store::migrations::MigrationStatus;

@@ -124,3 +124,19 @@ groups:
         annotations:
           summary: "Messages wait for consumer {{ $labels.consumer }}, and it stores none."
           description: Its log says what it waits for. With a batch_time of over five minutes, widen this rule's ranges.
+
+      - alert: WeirgateReplicaHoldsLog
+        expr: max by (consumer) (weirgate_replication_held_bytes) > 4 * 1024 ^ 3
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source of {{ $labels.consumer }} keeps over 4 GiB of log for it, and may run out of disk."
+          description: Mend the replica, end the source's longest transaction, or let the log go with `weirgate replicate --drop`.
+
+      - alert: WeirgateReplicaBehind
+        expr: max by (consumer) (min_over_time(weirgate_replication_lag_bytes[10m])) > 256 * 1024 ^ 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copy that {{ $labels.consumer }} keeps is over 256 MiB of log behind its source."
+          description: Its log says what it waits for. A large table that is being copied holds the slot back until it is done.

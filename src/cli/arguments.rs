@@ -117,7 +117,7 @@ pub(super) enum Command {
     Plan(PlanArguments),
     /// Run the imports of a pipeline file; those into one store commit together
     Run(RunArguments),
-    /// Follow a Kafka topic into a table, exactly once
+    /// Follow Kafka topics into tables, exactly once
     #[command(mut_args(for_consumer))]
     Consume {
         #[command(flatten)]
@@ -255,8 +255,12 @@ fn for_consumer(flag: Arg) -> Arg {
             .required_unless_present(clap::builder::Resettable::Reset)
             .required(true)
             .value_name("kafka://HOST:PORT/TOPIC")
-            .help("The topic; several brokers are separated by commas"),
-        "table" => flag.help("The table, or schema.table; by default the topic's name"),
+            .help(
+                "The topic, or a pattern of topics with *; several brokers are separated by commas",
+            ),
+        "table" => flag.help(
+            "The table, or schema.table; by default the topic's name. For a pattern, a name with *",
+        ),
         "mode" => flag
             .help("append, the default, or upsert")
             .hide_possible_values(true),

@@ -10,7 +10,7 @@ use arrow::{
 
 use super::{Reading, cells, normalize::normalize};
 use crate::{
-    error::{Error, Result, error, excerpt, fail},
+    error::{Error, Result, UnreadableValue, error, excerpt, fail},
     infer::Evidence,
     phrase::{Phrase, option, phrase},
     schema::{LogicalType, names::distinct},
@@ -129,14 +129,11 @@ impl TextRows {
 
 /// For a stored value that its column's logical type cannot hold.
 pub(crate) fn unreadable_value(value: &str, name: &str, ty: LogicalType) -> Error {
-    error!(
-        BadRow,
-        [
-            "the stored value {value:?} in column {name:?} is not {ty}; ",
-            read_it_as("text")
-        ]
-    )
-    .of_unreadable_value()
+    let fault = format!("the stored value {value:?} in column {name:?} is not {ty}");
+    error!(BadRow, ["{fault}; ", read_it_as("text")]).of_unreadable(UnreadableValue {
+        column: name.to_owned(),
+        fault,
+    })
 }
 
 /// The remedy for a stored value that cannot be read as its column's type.

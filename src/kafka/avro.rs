@@ -19,6 +19,7 @@ pub(super) struct WriterSchema {
     root: Schema,
     /// Each comes after those that it refers to.
     references: Vec<Schema>,
+    written: serde_json::Value,
 }
 
 /// A schema without the attributes that do not affect how data is written. Registries and producers
@@ -65,13 +66,18 @@ fn in_dependency_order(mut waiting: Vec<Schema>) -> Vec<Schema> {
 impl WriterSchema {
     pub fn parse(root: &str, references: &[String]) -> Result<Self, String> {
         apache_avro::util::max_allocation_bytes(LARGEST_VALUE);
+        let written = serde_json::from_str(root).unwrap_or_default();
         let root = for_writing(root)?;
         let references = references.iter().map(|text| for_writing(text));
         let references = references.collect::<Result<Vec<_>, _>>()?;
         let (root, references) = contain_panic(|| Schema::parse_str_with_list(&root, &references))?
             .map_err(|cause| cause.to_string())?;
         let references = in_dependency_order(references);
-        let schema = Self { root, references };
+        let schema = Self {
+            root,
+            references,
+            written,
+        };
         let reader = schema.reader()?;
         if schema
             .references
@@ -96,6 +102,7 @@ impl WriterSchema {
             .map_err(|cause| cause.to_string())?;
         Ok(AvroReader {
             root: &self.root,
+            written: &self.written,
             datum,
             resolved: resolved()?,
         })
@@ -104,6 +111,8 @@ impl WriterSchema {
 
 pub(super) struct AvroReader<'a> {
     pub root: &'a Schema,
+    /// The schema's JSON, which has the attributes that `apache-avro` drops.
+    pub written: &'a serde_json::Value,
     pub datum: GenericDatumReader<'a>,
     resolved: ResolvedSchema<'a>,
 }

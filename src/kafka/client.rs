@@ -1,12 +1,13 @@
 //! The topic's address, and librdkafka's settings.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rdkafka::{
     ClientConfig,
-    consumer::{BaseConsumer, ConsumerContext},
+    consumer::{BaseConsumer, ConsumerContext, DefaultConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
 };
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     error::{Error, Result, error, fail},
@@ -59,6 +60,18 @@ pub(super) struct KafkaSettings {
     pub topic: String,
     pub brokers: String,
     config: ClientConfig,
+    /// Set for the topics of a pattern.
+    pub shared_fetcher: Option<SharedFetcher>,
+}
+
+/// One client that fetches for several topics.
+#[derive(Clone)]
+pub(super) struct SharedFetcher {
+    pub client: Arc<BaseConsumer>,
+    /// Held while this topic's partitions are assigned to the client.
+    pub assigned: Arc<Mutex<()>>,
+    /// Each question to the brokers takes a thread, so only a few are asked at once.
+    questions: Arc<Semaphore>,
 }
 
 fn is_secret(setting: &str) -> bool {
@@ -97,8 +110,8 @@ fn settings_in_file(spec: &ConsumeSpec) -> Result<Vec<Assignment>> {
 /// The brokers and the topic of `kafka://HOST:PORT/TOPIC`.
 fn split_address(address: &str) -> Option<(&str, &str)> {
     let (brokers, topic) = address.strip_prefix("kafka://")?.split_once('/')?;
-    let is_allowed = |sign: u8| sign.is_ascii_alphanumeric() || b"._-".contains(&sign);
-    let is_topic = !topic.is_empty() && topic.bytes().all(is_allowed);
+    let is_allowed = |sign: u8| sign.is_ascii_alphanumeric() || b"._-*".contains(&sign);
+    let is_topic = !topic.is_empty() && !topic.contains("**") && topic.bytes().all(is_allowed);
     let are_brokers = !brokers.is_empty() && !brokers.contains('@');
     (is_topic && are_brokers).then_some((brokers, topic))
 }
@@ -146,7 +159,10 @@ fn config_with(given: &[Assignment]) -> Result<ClientConfig> {
 impl KafkaSettings {
     pub fn new(spec: &ConsumeSpec) -> Result<Self> {
         let [source] = spec.import.sources.as_slice() else {
-            fail!(Usage, "a consumer follows one topic; start one for each")
+            fail!(
+                Usage,
+                "a consumer has one address; write a * in it to follow several topics"
+            )
         };
         let Some((brokers, topic)) = split_address(source) else {
             let shown = address::masked(source);
@@ -165,6 +181,7 @@ impl KafkaSettings {
             topic: topic.to_owned(),
             brokers: brokers.to_owned(),
             config,
+            shared_fetcher: None,
         };
         // librdkafka checks each name and value here.
         if let Err(cause) = settings.config.create_native_config() {
@@ -176,6 +193,47 @@ impl KafkaSettings {
     pub fn in_group(mut self, group: &str) -> Self {
         self.config.set("group.id", group);
         self
+    }
+
+    pub fn is_pattern(&self) -> bool {
+        self.topic.contains('*')
+    }
+
+    pub fn with_shared_fetcher(mut self) -> Result<Self> {
+        /// Any number of partitions have queues, each of this share of the usual room.
+        const QUEUES: usize = 8;
+        let client = self
+            .clone()
+            .for_queues(QUEUES)
+            .client(&[], DefaultConsumerContext)?;
+        self.shared_fetcher = Some(SharedFetcher {
+            client: Arc::new(client),
+            assigned: Arc::default(),
+            questions: Arc::new(Semaphore::new(4)),
+        });
+        Ok(self)
+    }
+
+    /// For one of a pattern's topics.
+    pub fn for_topic(&self, topic: &str) -> Self {
+        let mut settings = Self {
+            topic: topic.to_owned(),
+            ..self.clone()
+        };
+        if let Some(reader) = &mut settings.shared_fetcher {
+            reader.assigned = Arc::default();
+        }
+        settings
+    }
+
+    pub async fn turn_to_ask(&self) -> Option<OwnedSemaphorePermit> {
+        self.shared_fetcher
+            .as_ref()?
+            .questions
+            .clone()
+            .acquire_owned()
+            .await
+            .ok()
     }
 
     pub fn group(&self) -> Option<&str> {

@@ -1,24 +1,31 @@
 //! A consumer as the command, the service and the library start it: a topic, and the loop that
 //! follows it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{client::KafkaSettings, options::ConsumerOptions, source::TopicSource};
+use super::{
+    client::KafkaSettings, options::ConsumerOptions, pattern::TopicPattern, source::TopicSource,
+};
 use crate::{
     blocking,
     engine::{Engine, until},
-    error::Result,
-    follow::{FollowOptions, Follower, OnNotice, SharedStatus},
-    phrase::Spelling,
+    error::{Result, fail},
+    follow::{FollowOptions, Follower, OnNotice, SharedStatus, lock_status},
+    phrase::{Spelling, option},
     spec::{ConsumeSpec, ConsumerStatus, Report},
 };
+
+enum ConsumedTopics {
+    One(Box<TopicSource>),
+    Matching(Box<(ConsumeSpec, KafkaSettings)>),
+}
 
 pub(crate) struct Consumer {
     engine: Engine,
     options: FollowOptions,
-    source: TopicSource,
+    topics: ConsumedTopics,
     pub on_notice: OnNotice,
     pub status: SharedStatus,
 }
@@ -26,9 +33,26 @@ pub(crate) struct Consumer {
 impl Consumer {
     /// Checks the options, and reads the files that they name. It connects to nothing yet.
     pub fn new(name: &str, engine: Engine, spec: ConsumeSpec) -> Result<Self> {
+        let spec = spec.with_envelope_defaults();
         spec.check()?;
         let settings = KafkaSettings::new(&spec)?;
-        let options = ConsumerOptions::new(spec, &settings, &engine.store)?;
+        if settings.is_pattern()
+            && spec
+                .import
+                .table
+                .as_ref()
+                .is_some_and(|table| !table.contains('*'))
+        {
+            fail!(
+                Usage,
+                [
+                    "each topic of a pattern has its own table, so ",
+                    option("table"),
+                    " needs a *, as in raw_*"
+                ]
+            );
+        }
+        let options = ConsumerOptions::new(spec.clone(), &settings, &engine.store)?;
         let status = Arc::new(Mutex::new(ConsumerStatus {
             name: name.to_owned(),
             table: options.table.plain(),
@@ -38,7 +62,15 @@ impl Consumer {
         Ok(Self {
             engine,
             options: options.for_loop(name),
-            source: TopicSource::new(options, settings, status.clone())?,
+            topics: if settings.is_pattern() {
+                ConsumedTopics::Matching(Box::new((spec, settings)))
+            } else {
+                ConsumedTopics::One(Box::new(TopicSource::new(
+                    options,
+                    settings,
+                    status.clone(),
+                )?))
+            },
             on_notice: Box::new(|notice| tracing::warn!(notice)),
             status,
         })
@@ -46,30 +78,47 @@ impl Consumer {
 
     /// Runs until it is stopped, has caught up under `until_end`, or meets what waiting does not
     /// cure.
-    pub async fn run(mut self, stop: CancellationToken) -> Result<Report> {
-        let follower = Follower::new(self.engine, self.options, self.on_notice, self.status);
-        follower.run(&mut self.source, &stop).await
+    pub async fn run(self, stop: CancellationToken) -> Result<Report> {
+        self.follow(&stop).await.0
+    }
+
+    /// With the source of a consumer that has one topic.
+    async fn follow(self, stop: &CancellationToken) -> (Result<Report>, Option<Box<TopicSource>>) {
+        match self.topics {
+            ConsumedTopics::One(mut source) => {
+                let follower =
+                    Follower::new(self.engine, self.options, self.on_notice, self.status);
+                (follower.run(&mut *source, stop).await, Some(source))
+            }
+            ConsumedTopics::Matching(given) => {
+                let (spec, settings) = *given;
+                let pattern = TopicPattern {
+                    name: self.options.name,
+                    engine: self.engine,
+                    spec,
+                    settings,
+                    on_notice: Arc::new(self.on_notice),
+                    status: self.status,
+                    spelling: self.options.spelling,
+                };
+                (pattern.run(stop).await, None)
+            }
+        }
     }
 
     /// Runs beside a service, which goes on if the consumer fails. The lag is then still measured,
     /// since it grows.
     pub async fn serve(mut self, stop: CancellationToken) {
         self.options.spelling = Spelling::Keys;
-        let follower = Follower::new(
-            self.engine,
-            self.options,
-            self.on_notice,
-            self.status.clone(),
-        );
-        let Err(cause) = follower.run(&mut self.source, &stop).await else {
+        let status = self.status.clone();
+        let (Err(cause), source) = self.follow(&stop).await else {
             return;
         };
         tracing::error!(error = %cause.spelt(Spelling::Keys), "the consumer has stopped");
-        self.status
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .has_stopped = true;
-        stop.run_until_cancelled(self.source.observe_lag()).await;
+        lock_status(&status).has_stopped = true;
+        if let Some(source) = source {
+            stop.run_until_cancelled(source.observe_lag()).await;
+        }
     }
 }
 

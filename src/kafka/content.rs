@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::batch::MessageBatch;
 use crate::{
     format::{
         arena::{Arena, Span},
@@ -52,11 +53,29 @@ pub(super) struct DecodedBatch {
     pub types: PathTypes,
     /// The other types that the schemas give, from each of these messages on.
     pub differing_types: Vec<(usize, Arc<PathTypes>)>,
+    /// For change events: the columns of their key, which may be none.
+    pub row_key: Option<Vec<String>>,
+    /// Its one message empties the table.
+    pub truncates: bool,
+    /// Change events with no schema have columns that were not decoded.
+    pub has_untyped_columns: bool,
     /// The batch's bytes, and those that were made from them.
     pub arena: Arena,
 }
 
 impl DecodedBatch {
+    /// With placeholders for the messages before `start`.
+    pub fn after(start: usize, batch: &MessageBatch, keeps_keys: bool) -> Self {
+        let mut contents = Vec::with_capacity(batch.len());
+        contents.resize_with(start, || MessageContent::Tombstone(None));
+        Self {
+            contents,
+            keys: vec![None; if keeps_keys { start } else { 0 }],
+            arena: batch.arena.share(),
+            ..Self::default()
+        }
+    }
+
     pub fn key(&self, message: usize) -> Option<&[u8]> {
         let key = (*self.keys.get(message)?)?;
         Some(self.arena.get(key))

@@ -9,20 +9,21 @@ use std::{
 use super::{
     batch::MessageBatch,
     content::{DecodedBatch, MessageContent},
+    debezium::KnownColumns,
+    events::decode_events,
     evolution::{Evolution, SchemaAdmission},
     registry::{BatchSchemas, SchemaRegistry},
-    rules::{DecodingRules, SchemaReaders, value_schema},
+    rules::{DecodingRules, MOST_GROWTH, SchemaReaders, value_schema},
 };
 use crate::{blocking, error::Result, spec::ConsumeSpec, waiting::Awaited};
-
-/// How much more than their own size the messages of one commit may take when decoded.
-const MOST_GROWTH: usize = 64 << 20;
 
 pub(super) struct MessageDecoder {
     rules: Arc<DecodingRules>,
     registry: Option<SchemaRegistry>,
     /// The fields, by their paths in a message, whose columns got their types in an earlier commit.
     decided: HashSet<String>,
+    /// Set if the messages are change events.
+    pub known_columns: Option<KnownColumns>,
 }
 
 impl MessageDecoder {
@@ -33,6 +34,7 @@ impl MessageDecoder {
             rules,
             registry: registry.transpose()?,
             decided: HashSet::new(),
+            known_columns: None,
         })
     }
 
@@ -69,10 +71,16 @@ impl MessageDecoder {
         schemas: Arc<BatchSchemas>,
         start: usize,
     ) -> Result<DecodedBatch> {
-        let rules = self.rules.clone();
+        let (rules, known) = (self.rules.clone(), self.known_columns.clone());
         let mut decided = std::mem::take(&mut self.decided);
         let decoding = blocking::run(move || {
-            let decoded = decode_from(start, &batch, &rules, &schemas, &mut decided);
+            let readers = SchemaReaders::new(&schemas);
+            let decoded = match &known {
+                Some(known) => {
+                    decode_events(start, &batch, (&rules, known), &readers, &mut decided)
+                }
+                None => decode_from(start, &batch, &rules, &readers, &mut decided),
+            };
             Ok((decoded, decided))
         });
         let (decoded, decided) = decoding.await?;
@@ -85,28 +93,29 @@ fn decode_from(
     start: usize,
     batch: &MessageBatch,
     rules: &DecodingRules,
-    schemas: &BatchSchemas,
+    readers: &SchemaReaders,
     decided: &mut HashSet<String>,
 ) -> DecodedBatch {
-    let readers = SchemaReaders::new(schemas);
     let keeps_keys = rules.keeps_keys();
-    let mut contents = Vec::with_capacity(batch.len());
-    contents.resize_with(start, || MessageContent::Tombstone(None));
-    let mut keys = vec![None; if keeps_keys { start } else { 0 }];
-    let mut arena = batch.arena.share();
+    let DecodedBatch {
+        mut contents,
+        mut keys,
+        mut arena,
+        ..
+    } = DecodedBatch::after(start, batch, keeps_keys);
     let mut evolution = Evolution::default();
     let mut growth = 0;
     for message in batch.messages(start..batch.len()) {
-        if !schemas.is_empty() {
+        if !readers.is_empty() {
             let id = value_schema(message);
-            let types = || rules.types_of(id, &readers);
+            let types = || rules.types_of(id, readers);
             if evolution.admit(contents.len(), id, types, decided) == SchemaAdmission::NextCommit {
                 break;
             }
         }
-        let key = rules.key(message, &readers, &mut arena);
+        let key = rules.key(message, readers, &mut arena);
         let content = match &key {
-            Ok(key) => rules.content(message, *key, &readers, &mut arena),
+            Ok(key) => rules.content(message, *key, readers, &mut arena),
             Err(reason) => Err(reason.clone()),
         };
         let content = content.unwrap_or_else(MessageContent::bad);
@@ -127,5 +136,6 @@ fn decode_from(
         types: evolution.agreed(),
         differing_types: evolution.differing(),
         arena,
+        ..DecodedBatch::default()
     }
 }

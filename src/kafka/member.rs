@@ -24,12 +24,16 @@ use crate::{
     spec::Start,
 };
 
+/// Leaving spares the other members a session's timeout, and is not worth waiting for a broker that
+/// is down.
+pub(super) const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
 type MemberClient = BaseConsumer<MemberContext>;
 
 enum MemberState {
     Rebalancing,
-    /// The member's partitions, which may be none.
-    Assigned(Vec<i32>),
+    /// The member's partitions, which may be none, each with its topic.
+    Assigned(Vec<(String, i32)>),
     /// The brokers have refused it for good.
     Refused(Error),
 }
@@ -49,13 +53,13 @@ impl MemberContext {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn explain(&self, cause: &KafkaError) -> Error {
+    fn explain(&self, cause: &KafkaError, settings: &KafkaSettings) -> Error {
         let complaint = std::mem::take(&mut *self.complaint());
         let code = code_of(cause);
-        match self.settings.lasting(code, &code.to_string()) {
+        match settings.lasting(code, &code.to_string()) {
             Some(lasting) => lasting,
-            None if complaint.is_empty() => self.settings.unavailable(code),
-            None => self.settings.unavailable(complaint),
+            None if complaint.is_empty() => settings.unavailable(code),
+            None => settings.unavailable(complaint),
         }
     }
 
@@ -94,7 +98,11 @@ impl ConsumerContext for MemberContext {
         let assignment = consumer.assignment().unwrap_or_default();
         consumer.pause(&assignment).ok();
         let elements = assignment.elements();
-        let partitions = Vec::from_iter(elements.iter().map(|element| element.partition()));
+        let partitions = Vec::from_iter(
+            elements
+                .iter()
+                .map(|element| (element.topic().to_owned(), element.partition())),
+        );
         let is_settled = matches!(rebalance, Rebalance::Assign(_)) || !partitions.is_empty();
         self.state.send_modify(|state| match state {
             MemberState::Refused(_) => {}
@@ -126,14 +134,29 @@ pub(super) type Departure = oneshot::Receiver<()>;
 #[derive(Clone)]
 pub(super) struct KafkaMember {
     client: Arc<MemberClient>,
+    /// They name the topic that is asked about.
+    settings: Arc<KafkaSettings>,
 }
 
 impl KafkaMember {
     pub fn join(settings: &KafkaSettings) -> Result<(Self, Departure)> {
         let (member, departure) = Self::start(settings)?;
-        let subscribed = member.client.subscribe(&[&settings.topic]);
-        subscribed.map_err(|cause| settings.unavailable(cause))?;
+        member.subscribe(&[&settings.topic])?;
         Ok((member, departure))
+    }
+
+    /// These take the place of any earlier topics.
+    pub fn subscribe(&self, topics: &[&str]) -> Result<()> {
+        let subscribed = self.client.subscribe(topics);
+        subscribed.map_err(|cause| self.settings.unavailable(cause))
+    }
+
+    /// The same member, for another of its topics.
+    pub fn for_topic(&self, settings: KafkaSettings) -> Self {
+        Self {
+            client: self.client.clone(),
+            settings: Arc::new(settings),
+        }
     }
 
     /// A client that only asks, and takes no partitions from the group.
@@ -142,7 +165,8 @@ impl KafkaMember {
         Ok(observer)
     }
 
-    fn start(settings: &KafkaSettings) -> Result<(Self, Departure)> {
+    /// It is in no group until it subscribes.
+    pub fn start(settings: &KafkaSettings) -> Result<(Self, Departure)> {
         let context = MemberContext {
             settings: settings.clone(),
             state: watch::Sender::new(MemberState::Rebalancing),
@@ -164,11 +188,12 @@ impl KafkaMember {
             .name("kafka-member".to_owned())
             .spawn(poll)
             .map_err(Error::internal)?;
-        Ok((Self { client }, departure))
+        let settings = Arc::new(settings.clone());
+        Ok((Self { client, settings }, departure))
     }
 
     fn settings(&self) -> &KafkaSettings {
-        &self.client.context().settings
+        &self.settings
     }
 
     /// Waits until the group has given the member its partitions.
@@ -178,7 +203,12 @@ impl KafkaMember {
             loop {
                 match &*state.borrow_and_update() {
                     MemberState::Rebalancing => {}
-                    MemberState::Assigned(partitions) => return Ok(partitions.clone()),
+                    MemberState::Assigned(all) => {
+                        let own = all
+                            .iter()
+                            .filter(|(topic, _)| *topic == self.settings.topic);
+                        return Ok(own.map(|(_, partition)| *partition).collect());
+                    }
                     MemberState::Refused(cause) => return Err(cause.clone()),
                 }
                 state.changed().await.map_err(Error::internal)?;
@@ -201,13 +231,26 @@ impl KafkaMember {
         &self,
         question: impl FnOnce(&MemberClient, &str) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let client = self.client.clone();
-        let asking = blocking::run(move || Ok(question(&client, &client.context().settings.topic)));
+        let _turn = self.settings.turn_to_ask().await;
+        let Self { client, settings } = self.clone();
+        let asking = blocking::run(move || Ok(question(&client, &settings.topic)));
         let context = self.client.context();
         tokio::select! {
-            answer = asking => answer?.map_err(|cause| context.explain(&cause)),
+            answer = asking => answer?.map_err(|cause| context.explain(&cause, &self.settings)),
             cause = context.refusal() => Err(cause),
         }
+    }
+
+    pub async fn topic_names(&self) -> Result<Vec<String>> {
+        let list = |client: &MemberClient, _: &str| {
+            let known = client.fetch_metadata(None, REQUEST_TIMEOUT)?;
+            Ok(known
+                .topics()
+                .iter()
+                .map(|topic| topic.name().to_owned())
+                .collect())
+        };
+        self.ask(list).await
     }
 
     /// Fails with `NotFound` if the topic does not exist.

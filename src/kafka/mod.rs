@@ -6,7 +6,8 @@
 //!
 //! `source` implements the contract, and is the file to start from. A message passes through
 //! `queues` and `reader` into a `batch`, which `schedule` hands over. `decoder` reads it by the
-//! `rules`, and `stretch` makes it a record of an import. Only that import parses JSON.
+//! `rules`, and `stretch` makes it a record of an import. Only that import parses JSON,
+//! unless the messages are `debezium`'s events. `pattern` follows several topics on the same two clients.
 
 mod avro;
 mod avro_json;
@@ -14,8 +15,10 @@ mod batch;
 mod client;
 mod consumer;
 mod content;
+mod debezium;
 mod decoder;
 mod envelope;
+mod events;
 mod evolution;
 mod fitting;
 mod group;
@@ -25,6 +28,7 @@ mod merge;
 mod offsets;
 mod options;
 mod overflow;
+mod pattern;
 mod queues;
 mod reader;
 mod registry;

@@ -1,6 +1,6 @@
 //! A consumer's options, checked against each other and the store, with their defaults.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     client::KafkaSettings,
@@ -29,19 +29,25 @@ pub(super) struct ConsumerOptions {
     /// The options of each batch's import.
     pub import: ImportSpec,
     /// Says how that import names and types columns.
-    pub intent: Intent,
+    pub intent: Arc<Intent>,
     pub topic: String,
     /// What errors and receipts call the topic.
     pub address: String,
     pub table: TableName,
     pub letters_table: TableName,
     pub has_binary_key: bool,
+    /// How many topics share the memory for batches.
+    pub topics: usize,
 }
 
 impl ConsumerOptions {
     pub fn new(spec: ConsumeSpec, settings: &KafkaSettings, store: &StoreHandle) -> Result<Self> {
         let table = match &spec.import.table {
             Some(table) => TableName::parse(table)?,
+            // Debezium names a topic by its connector, its schema and its table.
+            None if spec.envelope.is_some() => {
+                TableName::bare(settings.topic.rsplit('.').next().unwrap_or_default())
+            }
             None => TableName::bare(&settings.topic),
         };
         let schema = declared_schema(&spec.import)?;
@@ -71,7 +77,8 @@ impl ConsumerOptions {
         Ok(Self {
             spec,
             import,
-            intent,
+            intent: Arc::new(intent),
+            topics: 1,
             topic: settings.topic.clone(),
             address: format!("kafka://{}/{}", settings.brokers, settings.topic),
             table,
@@ -117,12 +124,13 @@ impl ConsumerOptions {
         };
         let time = Duration::from_secs(if store.lays_out_files { 60 } else { 1 });
         let spec = &self.spec;
+        let bytes = spec
+            .batch_size
+            .map_or(bytes, Size::bytes)
+            .clamp(1, LARGEST_BATCH);
         BatchLimits {
             rows: spec.import.batch_rows.map_or(usize::MAX, usize::from),
-            bytes: spec
-                .batch_size
-                .map_or(bytes, Size::bytes)
-                .clamp(1, LARGEST_BATCH),
+            bytes: (bytes / self.topics).max(bytes.min(1 << 20)),
             time: spec
                 .batch_time
                 .map_or(time, |time| time.0.min(Period::LONGEST)),

@@ -11,10 +11,12 @@ use std::{
     ffi::{CStr, CString, c_void},
     ops::ControlFlow,
     ptr, slice,
+    sync::Arc,
     time::Duration,
 };
 
 use rdkafka::{
+    TopicPartitionList,
     bindings::*,
     consumer::{BaseConsumer, Consumer},
     error::RDKafkaErrorCode,
@@ -36,7 +38,17 @@ pub(super) const AT_ONCE: usize = 1000;
 pub(super) struct FetchQueues {
     /// The queues are declared before the client, so that they are dropped first.
     queues: Vec<FetchQueue>,
-    client: BaseConsumer,
+    client: Arc<BaseConsumer>,
+    /// Given back when this is dropped, if other topics use the client too.
+    lent: Option<TopicPartitionList>,
+}
+
+impl Drop for FetchQueues {
+    fn drop(&mut self) {
+        if let Some(partitions) = &self.lent {
+            self.client.incremental_unassign(partitions).ok();
+        }
+    }
 }
 
 struct FetchQueue {
@@ -117,7 +129,7 @@ impl Drop for FetchQueue {
 impl FetchQueues {
     /// Starts fetching.
     pub fn start(
-        client: BaseConsumer,
+        client: Arc<BaseConsumer>,
         settings: &KafkaSettings,
         from: &ByPartition,
         layout: QueueLayout,
@@ -133,9 +145,10 @@ impl FetchQueues {
             handle: unsafe { rd_kafka_queue_new(handle) },
             waiting: VecDeque::new(),
         };
-        let started = Self {
+        let mut started = Self {
             queues: (0..count).map(new_queue).collect(),
             client,
+            lent: None,
         };
         // This comes before the partitions are assigned, since they would otherwise deliver to the
         // client's own queue.
@@ -149,7 +162,16 @@ impl FetchQueues {
                 rd_kafka_queue_destroy(own);
             }
         }
-        let assigned = started.client.assign(&offset_list(&settings.topic, from)?);
+        let partitions = offset_list(&settings.topic, from)?;
+        let shared = settings.shared_fetcher.as_ref();
+        let assigned = if shared.is_some_and(|shared| Arc::ptr_eq(&shared.client, &started.client))
+        {
+            started
+                .client
+                .incremental_assign(started.lent.insert(partitions))
+        } else {
+            started.client.assign(&partitions)
+        };
         assigned.map_err(|cause| settings.unavailable(cause))?;
         Ok(started)
     }

@@ -4,6 +4,7 @@
 use std::{
     collections::BTreeSet,
     ops::ControlFlow,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -69,25 +70,41 @@ pub(super) fn read(
         layout = QueueLayout::OneForEachPartition;
         merge = Some(TimestampMerge::new(from));
     }
-    let client = settings.client(&[], DefaultConsumerContext)?;
+    let (client, assigned) = match settings.shared_fetcher.clone() {
+        Some(shared) => (shared.client, shared.assigned),
+        None => (
+            settings.client(&[], DefaultConsumerContext)?.into(),
+            Arc::default(),
+        ),
+    };
     let (outbox, batches) = mpsc::channel(1);
-    let reader = BatchCutter {
-        queues: FetchQueues::start(client, &settings, from, layout)?,
-        settings,
-        merge,
-        filler: BatchFiller {
+    let (from, runtime) = (from.clone(), Handle::current());
+    let fetch_all = move || {
+        // The topic's last reader may not have given its partitions back yet.
+        let _assigned = assigned.blocking_lock();
+        let queues = match FetchQueues::start(client, &settings, &from, layout) {
+            Ok(queues) => queues,
+            Err(cause) => return drop(outbox.blocking_send(Err(cause))),
+        };
+        let filler = BatchFiller {
             limits,
             wants_headers: fetch.wants_headers,
-            unfinished: from.keys().copied().collect(),
+            unfinished: from.into_keys().collect(),
             deadline: Instant::now(),
             failure: None,
-        },
-        outbox,
+        };
+        BatchCutter {
+            queues,
+            settings,
+            merge,
+            filler,
+            outbox,
+        }
+        .run(&runtime);
     };
-    let runtime = Handle::current();
     std::thread::Builder::new()
         .name("kafka-reader".to_owned())
-        .spawn(move || reader.run(&runtime))
+        .spawn(fetch_all)
         .map_err(Error::internal)?;
     Ok(batches)
 }
@@ -192,6 +209,10 @@ impl BatchCutter {
     /// Moves the batch's offsets past what the client has skipped, such as the markers of
     /// transactions.
     fn pass_gaps(&self, batch: &mut MessageBatch) -> Result<()> {
+        // A shared client may still have the place of an earlier reader, so only ends pass gaps there.
+        if self.settings.shared_fetcher.is_some() {
+            return Ok(());
+        }
         let positions = self.queues.client().position();
         let passed = positions
             .and_then(|positions| offsets_in(&positions))

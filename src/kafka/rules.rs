@@ -26,6 +26,9 @@ use crate::{
     text::json,
 };
 
+/// How much more than their own size the messages of one commit may take when decoded.
+pub(super) const MOST_GROWTH: usize = 64 << 20;
+
 /// For each schema of a batch, its reader, or none if it is a JSON Schema.
 pub(super) struct SchemaReaders<'a>(HashMap<SchemaId, Result<Option<AvroReader<'a>>, String>>);
 
@@ -43,7 +46,11 @@ impl<'a> SchemaReaders<'a> {
         Self(readers)
     }
 
-    fn avro(&self, id: SchemaId) -> Result<Option<&AvroReader<'a>>, String> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn avro(&self, id: SchemaId) -> Result<Option<&AvroReader<'a>>, String> {
         match self.0.get(&id) {
             Some(Ok(reader)) => Ok(reader.as_ref()),
             Some(Err(reason)) => Err(reason.clone()),
@@ -91,7 +98,7 @@ impl DecodingRules {
 
     /// The key, if it is needed as text and seems to be in Confluent's framing.
     pub fn framed_key<'m>(&self, message: KafkaMessage<'m>) -> Option<FramedData<'m>> {
-        if self.has_binary_key || !self.needs_key(message) {
+        if self.spec.envelope.is_none() && (self.has_binary_key || !self.needs_key(message)) {
             return None;
         }
         let key = message.key()?;
@@ -133,7 +140,7 @@ impl DecodingRules {
             Some(key) if self.needs_key(message) => key,
             _ => return Ok(None),
         };
-        if let Some(framed) = self.framed_key(message) {
+        if let Some(framed) = self.framed_key(message).filter(|_| !self.has_binary_key) {
             match self.framed_key_as_json(framed, readers) {
                 Ok(json) if json == b"null" => return Ok(None),
                 Ok(json) => return Ok(Some(arena.keep(&unquoted(json)))),
@@ -171,14 +178,7 @@ impl DecodingRules {
             let row_key = self.row_key(arena.get(key))?;
             return Ok(MessageContent::Tombstone(Some(arena.keep(&row_key))));
         };
-        if value.len() > self.limits.record {
-            let limit = Size(self.limits.record as u64);
-            return Err(phrase![
-                "it is larger than {limit}, which ",
-                option("max_record_size"),
-                " sets"
-            ]);
-        }
+        self.check_size(value)?;
         match self.spec.import.format {
             Some(Format::Avro) => {
                 let row = avro_row(message, value, readers)?;
@@ -187,6 +187,22 @@ impl DecodingRules {
             Some(Format::Arrow) => self.arrow_rows(value),
             _ => Ok(MessageContent::Row(span.tail(json_text(value)?.len()))),
         }
+    }
+
+    pub fn check_size(&self, value: &[u8]) -> Result<(), Phrase> {
+        if value.len() <= self.limits.record {
+            return Ok(());
+        }
+        let limit = Size(self.limits.record as u64);
+        Err(phrase![
+            "it is larger than {limit}, which ",
+            option("max_record_size"),
+            " sets"
+        ])
+    }
+
+    pub fn on(&self) -> &[String] {
+        &self.spec.import.on
     }
 
     fn arrow_rows(&self, value: &[u8]) -> Result<MessageContent, Phrase> {
@@ -241,7 +257,7 @@ impl DecodingRules {
 }
 
 /// The end of a value that is its JSON, after any schema id and byte order mark.
-fn json_text(value: &[u8]) -> Result<&str, Phrase> {
+pub(super) fn json_text(value: &[u8]) -> Result<&str, Phrase> {
     let text = registry::split_prefix(value).map_or(value, |framed| framed.data);
     match simdutf8::basic::from_utf8(text) {
         Ok(text) => Ok(text.trim_start_matches('\u{feff}')),

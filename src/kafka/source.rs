@@ -8,11 +8,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     batch::MessageBatch,
     client::KafkaSettings,
+    debezium::KnownColumns,
     decoder::MessageDecoder,
     fitting::fit_to_table,
     group::group_name,
     lag::watch_lag,
-    member::{Departure, KafkaMember, Topic},
+    member::{Departure, KafkaMember, LEAVE_TIMEOUT, Topic},
     offsets::{ByPartition, CommittedOffsets, ReadPositions},
     options::{ConsumerOptions, check_apart},
     resume::{ResumeMemory, Resuming},
@@ -34,9 +35,6 @@ use crate::{
 
 /// The partitions' ends only give the report its lag, so a batch does not wait long for them.
 const ENDS_TIMEOUT: Duration = Duration::from_secs(1);
-/// Leaving spares the other members a session's timeout, and is not worth waiting for a broker that
-/// is down.
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct TopicSource {
     options: ConsumerOptions,
@@ -45,6 +43,8 @@ pub(super) struct TopicSource {
     decoder: MessageDecoder,
     /// None until the first claim joins the group.
     membership: Option<Membership>,
+    /// For a topic of a pattern, whose member has joined for all.
+    pub shared_member: Option<KafkaMember>,
     /// The topic's id at the last claim. A topic that is created anew has another.
     topic_id: i64,
     remembered: ResumeMemory,
@@ -54,7 +54,8 @@ pub(super) struct TopicSource {
 
 struct Membership {
     member: KafkaMember,
-    departure: Departure,
+    /// None if the member is shared.
+    departure: Option<Departure>,
     lag_watcher: AbortOnDropHandle<()>,
 }
 
@@ -141,9 +142,17 @@ impl Follow for TopicSource {
         reader: &mut TopicReader,
         context: &FollowContext,
     ) -> Result<Option<Stretch>> {
-        let Some(mut batch) = self.uncut_messages(reader).await? else {
+        let Some(mut batch) = self.uncut_messages(reader, context).await? else {
             return Ok(None);
         };
+        if batch.decoded.has_untyped_columns {
+            let topic = &self.options.topic;
+            context.notice(phrase![
+                "the events of topic {topic} have no schemas, so a date, a time or a decimal is stored as it is encoded unless ",
+                option("type"),
+                " or the table says what it is"
+            ]);
+        }
         let needs_table = batch.has_deletes() && context.describe(&reader.table).await?.is_none();
         if needs_table {
             batch.cut_before_deletes();
@@ -197,7 +206,11 @@ impl Follow for TopicSource {
             reader.member.publish(&own, &positions.last_read).await;
             self.remembered.start = None;
         }
-        if batch.offered.skipped_tombstones > 0 && !self.options.spec.delete_tombstones {
+        let spec = &self.options.spec;
+        if batch.offered.skipped_tombstones > 0
+            && !spec.delete_tombstones
+            && spec.envelope.is_none()
+        {
             let topic = &self.options.topic;
             context.notice(phrase![
                 "topic {topic} has tombstones, which are skipped; in an upsert, ",
@@ -215,9 +228,9 @@ impl Follow for TopicSource {
         };
         drop(membership.lag_watcher);
         drop(membership.member);
-        tokio::time::timeout(LEAVE_TIMEOUT, membership.departure)
-            .await
-            .ok();
+        if let Some(departure) = membership.departure {
+            tokio::time::timeout(LEAVE_TIMEOUT, departure).await.ok();
+        }
     }
 }
 
@@ -233,6 +246,7 @@ impl TopicSource {
             settings,
             status,
             membership: None,
+            shared_member: None,
             topic_id: 0,
             remembered: ResumeMemory::default(),
             overflows: false,
@@ -267,7 +281,11 @@ impl TopicSource {
         self.options.fit_to(context.store())?;
         let group = group_name(&self.options, context.store(), table).await?;
         self.settings = self.settings.clone().in_group(&group);
-        let (member, departure) = KafkaMember::join(&self.settings)?;
+        let (member, departure) = match self.shared_member.take() {
+            Some(member) => (member, None),
+            None => KafkaMember::join(&self.settings)
+                .map(|(member, departure)| (member, Some(departure)))?,
+        };
         let watching = tokio::spawn(watch_lag(member.clone(), self.status.clone()));
         self.membership = Some(Membership {
             member: member.clone(),
@@ -283,7 +301,11 @@ impl TopicSource {
 
     /// The open batch if it has messages left, or else the next one. None once the consumer has
     /// caught up.
-    async fn uncut_messages(&mut self, reader: &mut TopicReader) -> Result<Option<OpenBatch>> {
+    async fn uncut_messages(
+        &mut self,
+        reader: &mut TopicReader,
+        context: &FollowContext,
+    ) -> Result<Option<OpenBatch>> {
         let mut progress = Vec::new();
         if let Some(mut batch) = reader.open.take() {
             if !batch.is_used_up() {
@@ -299,6 +321,15 @@ impl TopicSource {
             let own = reader.positions.own();
             reader.batches.next(own, &progress).await?
         };
+        if self.options.spec.envelope.is_some()
+            && messages.as_ref().is_some_and(|batch| batch.len() > 0)
+        {
+            self.decoder.known_columns = Some(KnownColumns {
+                intent: self.options.intent.clone(),
+                stored: context.describe(&reader.table).await?.map(Arc::new),
+                time_unit: self.options.spec.time_unit,
+            });
+        }
         match messages {
             Some(messages) => self.open(Arc::new(messages), reader).await.map(Some),
             None => Ok(None),

@@ -25,7 +25,7 @@ use crate::{
     pipeline::{RefusedRow, RowSource},
     planner::Intent,
     schema::LogicalType,
-    spec::{ImportSpec, PartitionReport},
+    spec::{ImportSpec, Mode, OnDuplicate, PartitionReport},
 };
 
 /// A batch that is being stored.
@@ -322,7 +322,7 @@ impl OpenBatch {
             types: self.decoded.types.clone(),
             differing_types,
         };
-        let import = if row_messages.is_empty() {
+        let mut import = if row_messages.is_empty() {
             // With no rows there are no columns for an option to name.
             ImportSpec::default().into_table(options.table.to_string())
         } else {
@@ -331,6 +331,17 @@ impl OpenBatch {
                 .unwrap_or(&options.import)
                 .clone()
         };
+        match &self.decoded.row_key {
+            _ if self.decoded.truncates => {
+                (import.mode, import.allow_empty) = (Some(Mode::Overwrite), true)
+            }
+            _ if row_messages.is_empty() => {}
+            Some(key) if key.is_empty() => {
+                (import.mode, import.on_duplicate) = (Some(Mode::Append), OnDuplicate::Error)
+            }
+            Some(key) => import.on.clone_from(key),
+            None => {}
+        }
         let row_source = RowSource::Messages(Arc::new(messages));
         Ok((
             import,

@@ -59,6 +59,7 @@ pub(super) async fn truncations(
     if last_read.is_empty() {
         return Ok(ByPartition::new());
     }
+    let _turn = settings.turn_to_ask().await;
     let settings = settings.clone();
     let (reply, answer) = oneshot::channel();
     // A thread of its own lets the answer go out before the client has closed, and does not hold up
@@ -81,7 +82,7 @@ fn start_fetching(settings: &KafkaSettings, last_read: &LastReads) -> Result<Fet
     // shows where that is.
     let client = settings.client(&[("auto.offset.reset", "earliest")], DefaultConsumerContext)?;
     FetchQueues::start(
-        client,
+        client.into(),
         settings,
         &next_offsets(last_read),
         QueueLayout::Shared,

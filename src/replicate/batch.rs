@@ -42,7 +42,7 @@ pub(super) enum BatchHalt {
 
 /// When reading stops.
 #[derive(Clone, Copy)]
-pub(super) struct BatchEnd {
+pub(super) struct ReadingLimit {
     /// No transaction that commits at this place or later is read.
     pub goal: Option<Lsn>,
     /// It stops after the transaction with which the messages take this much.
@@ -59,7 +59,7 @@ struct OpenCommit {
 
 /// The changes since the last batch.
 #[derive(Default)]
-pub(super) struct Gathered {
+pub(super) struct GatheredChanges {
     pub fold: ChangeFold,
     pub changes: usize,
     bytes: usize,
@@ -69,7 +69,7 @@ pub(super) struct Batcher {
     pub tables: Vec<FollowedTable>,
     by_oid: HashMap<u32, usize>,
     pub unread: Bytes,
-    pub gathered: Gathered,
+    pub gathered: GatheredChanges,
     /// Every transaction that committed before this place was read.
     pub position: Lsn,
     open: Option<OpenCommit>,
@@ -101,7 +101,7 @@ impl Batcher {
             by_oid: states.map(|state| state.stamp.oid).zip(0..).collect(),
             tables,
             unread: Bytes::new(),
-            gathered: Gathered::default(),
+            gathered: GatheredChanges::default(),
             position: start,
             open: None,
             changed: Vec::new(),
@@ -114,7 +114,7 @@ impl Batcher {
         self.open.is_some()
     }
 
-    pub fn read(&mut self, end: BatchEnd) -> Result<BatchHalt> {
+    pub fn read(&mut self, end: ReadingLimit) -> Result<BatchHalt> {
         let frames = self.unread.clone();
         let mut rest = &frames[..];
         let halt = loop {
@@ -148,7 +148,7 @@ impl Batcher {
             if let Some(halt) = self.take(message)? {
                 break halt;
             }
-            let Gathered { fold, bytes, .. } = &self.gathered;
+            let GatheredChanges { fold, bytes, .. } = &self.gathered;
             if is_commit && (*bytes >= end.bytes || (!end.spills && fold.is_nearly_full())) {
                 break BatchHalt::Due;
             }

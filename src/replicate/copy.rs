@@ -191,7 +191,7 @@ fn respelt(
         }
         arrays[*at] = rows
             .take()
-            .map_err(|cause| table.unreadable(cause))?
+            .map_err(|cause| table.with_text_remedy(cause))?
             .column(0)
             .clone();
     }
@@ -211,10 +211,7 @@ impl ReadsAgain for RespeltRows {
             blocking::run(move || respelt(&table, &batch, &as_text, schema))
         };
         let table = self.table.clone();
-        let with_remedy = move |cause: Error| match cause.is_unreadable_value() {
-            true => table.with_text_remedy(cause),
-            false => cause,
-        };
+        let with_remedy = move |cause: Error| table.with_text_remedy(cause);
         Ok(self
             .rows
             .read()

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    batch::{BatchEnd, BatchHalt, Batcher, Gathered},
+    batch::{BatchHalt, Batcher, GatheredChanges, ReadingLimit},
     fold::FoldedTable,
     options::BatchPolicy,
     rows::changed_rows,
@@ -130,7 +130,7 @@ impl LogReader {
         let mut due = None;
         loop {
             let is_due = due.or(tick).is_some_and(|due| due <= Instant::now());
-            let end = BatchEnd {
+            let end = ReadingLimit {
                 goal: copy_place.or(self.end),
                 bytes: match copy_place {
                     Some(_) => usize::MAX,
@@ -197,7 +197,7 @@ impl LogReader {
         due_copies: &DueCopies,
         context: &FollowContext,
     ) -> Result<()> {
-        let (Gathered { fold, changes, .. }, position, unstored) = self.take_batch();
+        let (GatheredChanges { fold, changes, .. }, position, unstored) = self.take_batch();
         let is_unbounded = fold.has_spilled() || self.copy_place().is_some();
         let mut room = if fold.has_spilled() {
             0
@@ -245,7 +245,7 @@ impl LogReader {
     fn take_batch(
         &self,
     ) -> (
-        Gathered,
+        GatheredChanges,
         Lsn,
         Vec<(usize, Arc<ReplicaTable>, u32, PartPositions)>,
     ) {

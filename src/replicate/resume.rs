@@ -36,7 +36,7 @@ pub(super) fn origin_of(system: &str, facts: &ServerFacts) -> i64 {
     ))
 }
 
-pub(super) struct Resuming<'a> {
+pub(super) struct LogResumption<'a> {
     pub server: &'a SourceServer,
     pub options: &'a ReplicaOptions,
     pub context: &'a FollowContext,
@@ -52,7 +52,7 @@ pub(super) struct DueCopy {
     recreates: bool,
 }
 
-impl Resuming<'_> {
+impl LogResumption<'_> {
     pub fn has_begun(&self) -> bool {
         self.stored
             .iter()

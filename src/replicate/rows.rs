@@ -102,7 +102,7 @@ impl MarkedRows {
         let batch = self
             .rows
             .take()
-            .map_err(|cause| self.table.unreadable(cause))?;
+            .map_err(|cause| self.table.with_text_remedy(cause))?;
         self.full.extend((batch.num_rows() > 0).then_some(batch));
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::{
     choice::SourceSurvey,
     options::ReplicaOptions,
     reader::{DueCopies, LogReader, StartingCopies},
-    resume::{Resuming, origin_of},
+    resume::{LogResumption, origin_of},
     server::{SourceServer, parse_lsn},
     stamp::{ShapeChange, ShapeStamp},
     state::{self, APPLIED, REACHED, TableState},
@@ -349,7 +349,7 @@ impl Follow for DatabaseSource {
         let system = format!("{} {}", text_at(&system, 0), text_at(&system, 1));
         let state_of = |stored: &StoredCheckpoint| TableState::read(stored.positions.as_ref()?);
         let states = stored[..survey.tables.len()].iter().map(state_of).collect();
-        let resuming = Resuming {
+        let resuming = LogResumption {
             server,
             options: &self.options,
             context,

@@ -91,7 +91,7 @@ impl FoldSpill {
         let sql = format!(
             "SELECT {FIELDS}, key FROM pending WHERE place = ? AND key > ? AND (row IS NULL) = ? ORDER BY key"
         );
-        let read = || {
+        let read = || -> rusqlite::Result<_> {
             let mut select = self.0.prepare_cached(&sql)?;
             let mut rows = select.query((table, after, deleted))?;
             let (mut page, mut bytes) = (PendingPage::new(), 0);
@@ -102,7 +102,7 @@ impl FoldSpill {
                 bytes += row.weight(&key);
                 page.push((key, row));
             }
-            rusqlite::Result::Ok(page)
+            Ok(page)
         };
         read().map_err(Spool::failed)
     }

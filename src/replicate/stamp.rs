@@ -200,7 +200,9 @@ impl ShapeStamp {
         if let Some((_, reason)) = reasons.into_iter().find(|(holds, _)| *holds) {
             return Some(reason);
         }
+        const RETYPED: &str = "a column's type has changed";
         let is_rewritten = self.file != now.file;
+        let mut is_altered = false;
         for (number, stamp) in (1..).zip(&now.columns) {
             let before = self.column(number);
             let Some(column) = shape.column(number) else {
@@ -218,15 +220,12 @@ impl ShapeStamp {
                 None if column.fills_rows || is_rewritten => {
                     return Some("a column was added with values");
                 }
-                Some(before)
-                    if before.ty != stamp.ty
-                        || (is_rewritten && before.version != stamp.version) =>
-                {
-                    return Some("a column's type has changed");
-                }
-                _ => {}
+                Some(before) if before.ty != stamp.ty => return Some(RETYPED),
+                Some(before) => is_altered |= before.version != stamp.version,
+                None => {}
             }
         }
-        None
+        // `USING` may have changed the values, though the type is the same.
+        (is_rewritten && is_altered).then_some(RETYPED)
     }
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     engine::{EntryRows, ImportEntry},
-    error::Error,
-    phrase::{option, phrase},
+    error::{Error, UnreadableValue, error},
+    phrase::option,
     pipeline::RowSource,
     schema::{LogicalType, TableName},
     spec::{ImportSpec, Mode},
@@ -253,17 +253,14 @@ impl ReplicaTable {
         }
     }
 
-    /// For a value that the store's type for it cannot hold.
-    pub fn unreadable(&self, cause: Error) -> Error {
-        self.with_text_remedy(cause.within(&self.source))
-    }
-
+    /// The error of a value that the store's type cannot hold, with a replica's remedy for it.
     pub fn with_text_remedy(&self, cause: Error) -> Error {
-        cause.noting(phrase![
-            "in a replica, ",
-            option("type").set_to(format!("{}.COL=string", self.own_name)),
-            " does that"
-        ])
+        let Some(UnreadableValue { column, fault }) = cause.unreadable() else {
+            return cause;
+        };
+        let as_text = option("type").set_to(format!("{}.{column}=string", self.own_name));
+        let remedy = error!(BadRow, ["{fault}; ", as_text, " keeps the column as text"]);
+        remedy.within(&self.source)
     }
 
     /// With `replaces_all`, the rows are all that the table has.

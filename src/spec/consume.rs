@@ -54,7 +54,31 @@ impl<'de> Deserialize<'de> for Start {
     }
 }
 
-/// One topic into one table. It has no `Debug`, since its settings may hold a password.
+/// What wraps a message's row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Envelope {
+    /// Debezium's change events
+    Debezium,
+}
+
+/// What a time that is a whole number counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Milliseconds
+    Ms,
+    /// Microseconds
+    Us,
+    /// Nanoseconds
+    Ns,
+}
+
+/// One topic into one table, or each that matches a pattern into its own. It has no `Debug`, since its settings may hold a password.
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args))]
 #[serde(remote = "Self", default)]
@@ -91,6 +115,18 @@ pub struct ConsumeSpec {
     #[cfg_attr(feature = "cli", arg(long, help_heading = "Positions"))]
     pub at_least_once: bool,
 
+    /// Apply the inserts, updates, deletes and truncations that the messages stand for, by their keys
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_enum, ignore_case = true, help_heading = "Messages")
+    )]
+    pub envelope: Option<Envelope>,
+    /// What times count in change events that have no schemas
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_enum, value_name = "UNIT", help_heading = "Messages")
+    )]
+    pub time_unit: Option<TimeUnit>,
     /// The schema registry of Avro messages
     #[cfg_attr(
         feature = "cli",
@@ -236,6 +272,18 @@ impl ConsumeSpec {
         self.import.mode == Some(Mode::Upsert) || self.import.on_duplicate == OnDuplicate::Last
     }
 
+    /// Change events are upserts of whole columns.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn with_envelope_defaults(mut self) -> Self {
+        if self.envelope.is_some() {
+            self.import.mode.get_or_insert(Mode::Upsert);
+            if self.import.nested == Nested::Columns {
+                self.import.nested = Nested::Json;
+            }
+        }
+        self
+    }
+
     /// Refuses options that contradict each other.
     pub(crate) fn check(&self) -> Result<()> {
         self.check_import_options()?;
@@ -267,6 +315,21 @@ impl ConsumeSpec {
                     " is append or upsert"
                 ]
             );
+        }
+        if self.envelope.is_some() && (!upserts || import.format == Some(Format::Arrow)) {
+            fail!(
+                Usage,
+                [
+                    option("envelope"),
+                    " upserts events in JSON or Avro; leave out ",
+                    option("mode"),
+                    " and ",
+                    option("format").set_to("arrow")
+                ]
+            );
+        }
+        if self.time_unit.is_some() && self.envelope.is_none() {
+            fail!(Usage, [option("time_unit"), " needs ", option("envelope")]);
         }
         let keeps_last = matches!(import.on_duplicate, OnDuplicate::Error | OnDuplicate::Last);
         if upserts && (!keeps_last || import.nested == Nested::Tables) {

@@ -23,7 +23,7 @@ mod unique;
 mod values;
 
 pub use assignment::Assignment;
-pub use consume::{ConsumeSpec, Start};
+pub use consume::{ConsumeSpec, Envelope, Start, TimeUnit};
 pub(crate) use cursor::{CursorKind, CursorRecord, CursorValue, LoadedTies};
 pub use graph::{GraphReport, GraphSource, GraphSpec, RdfSyntax, Relationship};
 pub(crate) use graph::{GraphTables, split_named};

@@ -8,7 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::{
+    array::{Array, ArrayRef, AsArray, RecordBatch},
+    buffer::BooleanBuffer,
+};
 use bytes::Bytes;
 
 pub(crate) use super::cell_kind::CellKind;
@@ -339,5 +342,5 @@ pub(crate) struct Decoded {
     /// The line of the first row that was padded with nulls.
     pub first_short_row: Option<u64>,
     /// The records that delete the row with their key; none if no record does.
-    pub deleted: Option<arrow::buffer::BooleanBuffer>,
+    pub deleted: Option<BooleanBuffer>,
 }
