@@ -6,13 +6,7 @@
 start_neo4j() {
   : "${WEIRGATE_TEST_JAVA:?Neo4j runs on Java}"
   local port process password=neo4j-secret source=tests/support/neo4j jars=$tools/neo4j folder=$scratch/neo4j
-  if ! cmp -s "$source/pom.xml" "$jars/pom.xml"; then
-    rm -rf "$jars"
-    mkdir -p "$jars"
-    cp "$source/pom.xml" "$jars/next.xml"
-    mvn --batch-mode --quiet --file "$jars/next.xml" dependency:copy-dependencies -DoutputDirectory="$jars"
-    mv "$jars/next.xml" "$jars/pom.xml"
-  fi
+  maven_install "$source" "$jars"
   port=$(free_port)
   mkdir "$folder"
   # A transaction's memory is small so that a test can exceed it. Tests give wrong passwords, which must lock nobody out.

@@ -37,6 +37,16 @@ conda_install() {
   micromamba create -y -q -p "$tools/$1" -c conda-forge "${@:2}"
 }
 
+# Puts the dependencies of the pom.xml in the first folder into the second.
+maven_install() {
+  cmp -s "$1/pom.xml" "$2/pom.xml" && return
+  rm -rf "$2"
+  mkdir -p "$2"
+  cp "$1/pom.xml" "$2/next.xml"
+  mvn --batch-mode --quiet --file "$2/next.xml" dependency:copy-dependencies -DoutputDirectory="$2"
+  mv "$2/next.xml" "$2/pom.xml"
+}
+
 # PostgreSQL and PgBouncer refuse to run as root.
 unprivileged() {
   if ((EUID == 0)); then setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "$@"; else "$@"; fi

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 from conftest import BINARY, ROOT, environment, service
 
-pytest_plugins = ["support.serving", "support.stores", "support.consuming", "support.copies"]
+pytest_plugins = ["support.serving", "support.stores", "support.consuming", "support.copies", "support.replicating"]
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -98,6 +98,8 @@ class Reader:
         match scheme:
             case "postgres" if path == "shop_copy":
                 return self.fixture("origin").url
+            case "postgres" if "@primary/" in address:
+                return self.fixture("shop").url
             case "postgres":
                 return self.shop
             case "clickhouse":
@@ -109,6 +111,10 @@ class Reader:
                 return f"grpc://{self.server.address}"
             case "http" if address.startswith(f"http://{SERVER}/"):
                 return address.replace(SERVER, self.server.address)
+            case "kafka" if "*" in path:
+                topic = self.fixture("topics")()
+                topic.send({"op": "c", "after": {"id": 1}}, key='{"id": 1}')
+                return f"{topic.url}*"
             case "kafka":
                 topic = self.fixture("topics")()
                 topic.send({"id": 1, "name": "Ada"})
@@ -139,8 +145,8 @@ class Reader:
         if words[1] == "serve" and "--check" not in words:
             self.server = self.fixture("serve")(None, *shlex.split(line, comments=True)[2:], env=self.variables)
             return
-        if words[1] == "consume" and "--until-end" not in words:
-            line = line.replace(" consume ", " consume --until-end ")
+        if words[1] in ("consume", "replicate") and "--until-end" not in words:
+            line = line.replace(f" {words[1]} ", f" {words[1]} --until-end ")
         if words[0] == "curl" and shown is None:
             line = line.replace("curl ", "curl --fail-with-body ", 1)
         variables = environment(**self.variables)
@@ -165,7 +171,9 @@ def test_the_commands_of_a_page_work_as_shown(request, cli, page):
             if COMMAND.search(line) or line.partition(" ")[0] in HELPERS:
                 reader.run(line, shown)
             else:
-                assert not re.search(r"weirgate (import|plan|run|consume|graph|export|serve) ", line), "it was left out"
+                assert not re.search(r"weirgate (import|plan|run|consume|replicate|graph|export|serve) ", line), (
+                    "it was left out"
+                )
 
 
 def test_the_commands_that_are_only_parsed_are_still_in_the_manual():

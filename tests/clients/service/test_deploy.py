@@ -22,7 +22,7 @@ from pyarrow import fs
 from support.consuming import events, wait_for_rows
 from support.serving import ORDER_ROWS, wait_for
 
-pytest_plugins = ["support.serving", "support.consuming"]
+pytest_plugins = ["support.serving", "support.consuming", "support.replicating"]
 # One worker, so that one API server is started.
 pytestmark = pytest.mark.xdist_group("deploy")
 
@@ -344,8 +344,9 @@ def test_the_dashboard_shows_exactly_the_documented_metrics():
     assert shown == metrics((ROOT / "docs/operations.md").read_text())
 
 
-def test_a_running_server_exposes_every_metric_of_the_alerts_and_the_dashboard(serve, sqlite, topic):
-    server = serve(sqlite, consumers={"shop": following(topic)})
+def test_a_running_server_exposes_every_metric_of_the_alerts_and_the_dashboard(serve, sqlite, topic, shop):
+    server = serve(sqlite, consumers={"shop": following(topic), "copy": {"source": shop.url, "all_tables": True}})
+    wait_for(lambda: server.series("weirgate_replication_held_bytes"))
     server.push(["orders"])
     with pytest.raises(pa.ArrowInvalid):
         server.push(["orders"], marker=False)

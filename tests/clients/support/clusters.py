@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -18,12 +17,11 @@ OWNER = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid() =
 
 
 class Cluster(Postgres):
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
+    def __init__(self, folder, programs=None):
+        self.port = unused_port()
         super().__init__(f"postgres://postgres@127.0.0.1:{self.port}/postgres")
         self.folder, self.variables = folder, {}
-        self.programs = Path((Path(service("POSTGRES_FOLDER")) / "bin").read_text().strip())
+        self.programs = Path(programs or (Path(service("POSTGRES_FOLDER")) / "bin").read_text().strip())
 
     def run(self, program, *arguments, check=True):
         """Runs one of PostgreSQL's programs, or another, as the cluster's owner and in its folder."""
@@ -45,12 +43,12 @@ class Cluster(Postgres):
 
 
 @contextmanager
-def cluster(standby_of=None):
+def cluster(standby_of=None, programs=None):
     """One that is ready to be started."""
     folder = Path(tempfile.mkdtemp())
     if OWNER:
         shutil.chown(folder, OWNER["user"])
-    made = Cluster(folder)
+    made = Cluster(folder, programs)
     try:
         if standby_of:
             made.run("pg_basebackup", "-d", standby_of.url, "-D", "data", "-R", "-N", "-c", "fast")
