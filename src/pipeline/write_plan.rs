@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Load, plan::Plan, preflight::Preflight};
+use super::{Load, RowSource, plan::Plan, preflight::Preflight};
 use crate::{
     infer::Profile,
     planner::{InputColumn, Layout},
@@ -106,6 +106,13 @@ fn spread(Preflight { job, loads, .. }: &Preflight) -> Spread {
     }
     // A followed source keeps the order of its rows.
     if job.options.advance.is_some() {
+        return Spread::default();
+    }
+    // A source database sends its rows no faster than one connection takes them.
+    if loads
+        .iter()
+        .any(|load| matches!(load.row_source, RowSource::Database(..)))
+    {
         return Spread::default();
     }
     let inputs = loads.iter().flat_map(|load| load.row_source.inputs());

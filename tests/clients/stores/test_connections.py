@@ -167,6 +167,17 @@ def test_a_stream_that_proves_large_takes_its_first_rows_along(postgres, serve):
     assert postgres.tables() == ["orders"]
 
 
+def test_a_large_table_of_a_database_is_copied_in_its_order_by_one_transaction(cli, postgres):
+    postgres.sql(
+        "create table source as select n as id, lpad(n::text, 1000, '0') as note from generate_series(1, 40000) n"
+    )
+
+    cli.ok("import", postgres.url, "--source-table", "source=orders", "--store", postgres.url)
+
+    assert postgres.sql("select count(*), count(distinct xmin::text) from orders") == [(40_000, 1)]
+    assert postgres.sql("select id from orders order by ctid") == postgres.sql("select id from source order by ctid")
+
+
 @pytest.mark.parametrize("count", [0, 17])
 def test_a_count_out_of_range_is_refused(cli, postgres, count):
     assert "--connections" in cli.refuse(postgres, CSV, "--connections", count)
