@@ -217,7 +217,7 @@ impl ChangeFold {
     fn spill_all(&mut self) -> Result<()> {
         let spill = self.spill.take().map_or_else(FoldSpill::new, Ok)?;
         for (at, table) in &mut self.tables {
-            spill.put(*at, table.rows.drain(..).collect())?;
+            spill.put(*at, mem::take(&mut table.rows).into_iter().collect())?;
         }
         (self.spill, self.bytes) = (Some(spill), 0);
         Ok(())

@@ -197,7 +197,10 @@ impl LogReader {
         due_copies: &DueCopies,
         context: &FollowContext,
     ) -> Result<()> {
-        let (GatheredChanges { fold, changes, .. }, position, unstored) = self.take_batch();
+        let commit_together = context.store().capabilities().several_tables;
+        // With no checkpoint of the replica's own, two tables keep its place, so that one may be dropped.
+        let (GatheredChanges { fold, changes, .. }, position, unstored) =
+            self.take_batch(if commit_together { 1 } else { 2 });
         let is_unbounded = fold.has_spilled() || self.copy_place().is_some();
         let mut room = if fold.has_spilled() {
             0
@@ -235,23 +238,27 @@ impl LogReader {
             };
             tables.push((at, positions, entry));
         }
-        self.queue = stretches(whole, tables, context.store().capabilities().several_tables);
+        self.queue = stretches(whole, tables, commit_together);
         Ok(())
     }
 
-    /// With the tables to write, each with its position, its id and its checkpoint. There is always one,
-    /// since a checkpoint moves only in an import.
+    /// With the tables to write, each with its position, its id and its checkpoint. Unchanged ones make
+    /// them up to `least`, since a checkpoint moves only in an import.
     #[expect(clippy::type_complexity)]
     fn take_batch(
         &self,
+        least: usize,
     ) -> (
         GatheredChanges,
         Lsn,
         Vec<(usize, Arc<ReplicaTable>, u32, PartPositions)>,
     ) {
-        let has_none = !self.has_something_to_store();
         let batcher = &mut *self.batcher();
-        if has_none && let Some(table) = batcher.tables.iter_mut().find(|table| !table.is_paused) {
+        let changed = batcher.tables.iter().filter(|table| table.is_unstored);
+        let lacking = least.saturating_sub(changed.count());
+        let tables = batcher.tables.iter_mut();
+        let unchanged = tables.filter(|table| !table.is_unstored && !table.is_paused);
+        for table in unchanged.take(lacking) {
             table.is_unstored = true;
         }
         let mut unstored = Vec::new();

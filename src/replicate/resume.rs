@@ -13,6 +13,7 @@ use super::{
     reader::{DueCopies, StartingCopies},
     reshaping::Reshaping,
     server::{ServerFacts, SlotSnapshot, SourceServer},
+    shape::TableShape,
     stamp::{ShapeChange, ShapeStamp, hash_of},
     state::{TableState, reached_in},
     table::ReplicaTable,
@@ -72,6 +73,16 @@ impl LogResumption<'_> {
             .chain(of_origin.map(|state| state.applied))
             .max()
             .unwrap_or(0)
+    }
+
+    /// The tables whose copies have followed them for as long as they have been published.
+    pub fn in_step(&self, facts: &ServerFacts) -> Vec<&TableShape> {
+        let tables = self.survey.tables.iter().zip(&self.states);
+        let of_table = tables.filter_map(|(table, state)| {
+            let entry = state.as_ref()?.stamp.entry;
+            (facts.entry_of(table.shape.oid) == Some(entry)).then_some(&table.shape)
+        });
+        of_table.collect()
     }
 
     /// Whether some table can go on from the log.

@@ -157,7 +157,7 @@ impl MarkedRows {
                 if !keeps_history || *truncation == row.since {
                     continue;
                 }
-                row.until = Some(*truncation);
+                row.until = Some(row.until.map_or(*truncation, |own| own.min(*truncation)));
             }
             // The store itself keeps the absent values of a row that stays in its place.
             let origin = row

@@ -238,6 +238,9 @@ impl DatabaseSource {
         {
             return Ok(true);
         }
+        if self.has_lost_a_partition(&reader.log, &now) {
+            return Ok(true);
+        }
         let store = context.store().capabilities();
         for (at, table) in now.tables.iter().enumerate() {
             let shape = &table.shape;
@@ -254,18 +257,33 @@ impl DatabaseSource {
                 return Ok(true);
             }
             let followed = &mut reader.log.batcher().tables[at];
-            let is_attached = |seen: u32| shape.parts.iter().any(|part| part.oid == seen);
-            if !followed.seen_partitions.drain(..).all(is_attached) {
-                self.due_copies
-                    .lock()
-                    .insert(shape.oid, "a partition was detached");
-                return Ok(true);
-            }
             if stamp != before && !followed.is_paused {
                 (followed.state.stamp, followed.is_unstored) = (stamp, true);
             }
         }
         Ok(false)
+    }
+
+    /// Whether the batch has rows of a partition that its table no longer has. That table is then due
+    /// a copy.
+    fn has_lost_a_partition(&self, log: &LogReader, now: &SourceSurvey) -> bool {
+        let attached = HashSet::<(u32, u32)>::from_iter(
+            now.shapes()
+                .into_iter()
+                .flat_map(|shape| shape.parts.iter().map(|part| (shape.oid, part.oid))),
+        );
+        let mut has_lost = false;
+        for followed in &mut log.batcher().tables {
+            let oid = followed.state.stamp.oid;
+            let is_attached = |seen: u32| attached.contains(&(oid, seen));
+            if !followed.seen_partitions.drain(..).all(is_attached) {
+                self.due_copies
+                    .lock()
+                    .insert(oid, "a partition was detached");
+                has_lost = true;
+            }
+        }
+        has_lost
     }
 
     /// Leaves a batch in the reader's queue.
@@ -294,6 +312,9 @@ impl DatabaseSource {
                 && (must_survey || reader.next_survey <= Instant::now())
                 && self.is_outdated(reader, context).await?
             {
+                return start_over();
+            }
+            if !may_survey && self.has_lost_a_partition(&reader.log, &self.survey(context).await?) {
                 return start_over();
             }
             if reader.log.has_something_to_store() || reader.log.lets_log_go() {
@@ -386,6 +407,11 @@ impl Follow for DatabaseSource {
                 self.resync = Resync::Begun;
             }
         }
+        // A table gets a new entry with each new copy, so that one under another name is seen to lag.
+        let facts = server.facts().await?;
+        server
+            .publish_no_more_than(&facts, &resuming.in_step(&facts))
+            .await?;
         server
             .publish(&server.facts().await?, &survey.shapes())
             .await?;

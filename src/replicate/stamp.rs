@@ -167,6 +167,11 @@ impl ShapeStamp {
         let is_new =
             |part: &&TablePart| part.oid != shape.oid && part.oid > self.partitions.last_id;
         let new = Vec::from_iter(shape.parts.iter().filter(is_new));
+        if new.iter().any(|part| ![0, part.oid].contains(&part.file)) {
+            return Ok(ShapeChange::Rows(
+                "a new partition was emptied or rewritten",
+            ));
+        }
         if !new.iter().all(|part| part.was_born_attached) && server.bytes_of(&new).await? > 0 {
             return Ok(ShapeChange::Rows("a partition was attached"));
         }
@@ -188,8 +193,9 @@ impl ShapeStamp {
             (self.oid != now.oid, "it was made anew"),
             (self.entry != now.entry, "it was not published for a while"),
             (self.key != now.key, "its key has changed"),
+            // A new label may have had another name when rows were given it.
             (
-                !self.labels.has_only_grown_to(&shape.labels),
+                self.labels != now.labels,
                 "the labels of an enum have changed",
             ),
             (

@@ -101,6 +101,21 @@ def test_history_has_the_time_of_each_commit(replicate, shop, target):
     assert (second[1], instant(second[2]), instant(second[3])) == ("pin", *times)
 
 
+def test_a_truncation_does_not_prolong_a_version_that_had_ended(replicate, shop, sqlite):
+    replicate(shop, sqlite, "--mode", "history")
+    for statement in (
+        "insert into orders values (9, 'a')",
+        "update orders set item = 'b' where id = 9",
+        "truncate orders",
+    ):
+        shop.sql(statement)
+
+    replicate(shop, sqlite, "--mode", "history")
+
+    first, second = sqlite.sql("select valid_from, valid_to from orders where id = 9 order by item")
+    assert first[0] < first[1] == second[0] < second[1]
+
+
 TYPED = """
     create type mood as enum ('sad', 'glad'); create domain short as varchar(5); create type pair as (a int, b text);
     create table typed (id int primary key, price numeric(8, 2), ratio float8, single real, day date, seen timestamptz,
@@ -127,8 +142,7 @@ def typed_copy(replicate, source, target):
 @on_both_versions
 def test_postgres_keeps_each_value_and_each_built_in_type(replicate, source, postgres):
     typed_copy(replicate, source, postgres)
-    source.sql("alter type mood add value 'calm'")
-    source.sql("insert into typed (id, price, day, seen, mood) values (3, 'NaN', 'infinity', '0044-03-15 BC', 'calm')")
+    source.sql("insert into typed (id, price, day, seen, mood) values (3, 'NaN', 'infinity', '0044-03-15 BC', 'sad')")
 
     assert replicate(source, postgres)["notices"] == []
 

@@ -269,3 +269,52 @@ def test_a_table_that_is_emptied_after_the_snapshot_is_not_copied_as_empty(repli
 
     running.ended()
     assert rows_if_any(postgres, "orders") == shop.rows("orders")
+
+
+def test_a_table_that_gets_its_old_name_back_has_the_changes_in_between(replicate, shop, sqlite):
+    replicate(shop, sqlite)
+    for number, (old, new) in enumerate([("orders", "aside"), ("aside", "orders"), ("orders", "aside")]):
+        shop.sql(f"alter table {old} rename to {new}")
+        replicate(shop, sqlite)
+        assert sqlite.rows(new) == shop.rows(new)
+
+        shop.sql(f"insert into {new} values ({10 + number}, 'pin')")
+        replicate(shop, sqlite)
+
+
+@pytest.mark.parametrize("ending", ["truncate day_3", "drop table day_3; create table other (id int primary key)"])
+def test_a_partition_that_lived_between_two_runs_leaves_no_rows(replicate, source, sqlite, ending):
+    source.sql(PARTITIONED)
+    replicate(source, sqlite)
+    source.sql("create table day_3 partition of events for values in (3)")
+    source.sql("insert into events values (3, 3, 'c')")
+    source.sql(ending)
+
+    replicate(source, sqlite)
+
+    assert sqlite.rows("events") == source.rows("events")
+
+
+def test_a_label_that_was_added_used_and_renamed_has_its_last_name(replicate, source, sqlite):
+    source.sql("create type mood as enum ('sad'); create table days (id int primary key, mood mood)")
+    replicate(source, sqlite)
+    source.sql("alter type mood add value 'hapy'")
+    source.sql("insert into days values (1, 'hapy')")
+    source.sql("alter type mood rename value 'hapy' to 'happy'")
+
+    replicate(source, sqlite)
+
+    assert sqlite.rows("days") == [(1, "happy")]
+
+
+@on("delta")
+def test_the_table_that_was_written_last_may_be_dropped(replicate, shop, target):
+    shop.sql("create table notes (id int primary key)")
+    replicate(shop, target)
+    shop.sql("insert into notes values (1)")
+    replicate(shop, target)
+    shop.sql("drop table notes; insert into orders values (4, 'pin')")
+
+    replicate(shop, target)
+
+    assert target.rows("orders") == shop.rows("orders")

@@ -129,14 +129,17 @@ def test_an_idle_replica_lets_go_of_the_log_that_other_databases_write(replicate
 
 
 def test_the_source_shuts_down_while_the_store_is_stuck(replicate, postgres):
-    with logical_cluster(wal_sender_timeout="1s") as server, psycopg.connect(postgres.url) as holder:
+    with logical_cluster() as server, psycopg.connect(postgres.url) as holder:
         server.sql(ORDERS)
         running = replicate.start(server, postgres)
         wait_until_equal(server, postgres)
         holder.execute("lock table orders")
         server.sql("insert into orders values (2, 'bolt')")
         running.wait_for_notice("waiting for")
-        assert server.sql("select state from pg_stat_replication") == [("streaming",)]
+        # The session has a timeout of its own, of 20 s, so the replica must go on replying.
+        replies, sender = set(), "select pid, state, reply_time from pg_stat_replication"
+        wait_for(lambda: replies.update(server.sql(sender)) or len(replies) > 2, pause=0.2)
+        assert len({reply[:2] for reply in replies}) == 1
 
         server.run("pg_ctl", "-D", "data", "-m", "fast", "-t", "30", "stop")
 
