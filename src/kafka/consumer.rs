@@ -14,7 +14,7 @@ use crate::{
     error::{Result, fail},
     follow::{FollowOptions, Follower, OnNotice, SharedStatus, lock_status},
     phrase::{Spelling, option},
-    spec::{ConsumeSpec, ConsumerStatus, Report},
+    spec::{ConsumeSpec, ConsumerStatus, Report, Start},
 };
 
 enum ConsumedTopics {
@@ -49,6 +49,15 @@ impl Consumer {
                     "each topic of a pattern has its own table, so ",
                     option("table"),
                     " needs a *, as in raw_*"
+                ]
+            );
+        }
+        if settings.is_pattern() && spec.from == Start::Latest {
+            fail!(
+                Usage,
+                [
+                    option("from").set_to("latest"),
+                    " would skip the first messages of each topic that joins the pattern later; give a time instead"
                 ]
             );
         }

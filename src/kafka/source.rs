@@ -62,6 +62,7 @@ struct Membership {
 pub(super) struct TopicReader {
     member: KafkaMember,
     table: TableName,
+    partitions: usize,
     positions: ReadPositions,
     batches: ScheduledReader,
     /// Whether an empty batch has yet to store the offsets at which the partitions start.
@@ -129,6 +130,7 @@ impl Follow for TopicSource {
         Ok(TopicReader {
             member: membership.member.clone(),
             table: checkpoint.claimed.name.table.clone(),
+            partitions: checkpoint.claimed.parts.len(),
             batches: ScheduledReader::start(&self.settings, positions.own(), limits, fetch)?,
             positions,
             // Where `from` or `accept_gap` has put a partition must not be decided twice.
@@ -328,6 +330,7 @@ impl TopicSource {
                 intent: self.options.intent.clone(),
                 stored: context.describe(&reader.table).await?.map(Arc::new),
                 time_unit: self.options.spec.time_unit,
+                has_several_partitions: reader.partitions > 1,
             });
         }
         match messages {

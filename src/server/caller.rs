@@ -145,6 +145,14 @@ impl Caller {
         job.tables().next().is_some() && job.tables().all(|table| self.has_table(table))
     }
 
+    /// The `table` of a consumer that writes several has a `*`.
+    pub fn sees_consumer(&self, store: &str, table: &str) -> bool {
+        if table.contains('*') {
+            return self.has_store(store) && self.requester.tables.holds_all(table);
+        }
+        self.sees_table(store, table)
+    }
+
     pub fn sees_table(&self, store: &str, table: &str) -> bool {
         self.has_store(store) && self.has_table(table)
     }

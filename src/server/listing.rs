@@ -89,7 +89,7 @@ pub(super) fn consumers(
     mut listings: Vec<ConsumerListing>,
     caller: &Caller,
 ) -> Vec<ConsumerListing> {
-    listings.retain(|listing| caller.sees_table(&listing.store, &listing.status.table));
+    listings.retain(|listing| caller.sees_consumer(&listing.store, &listing.status.table));
     for ConsumerListing { store, status } in &mut listings {
         // A consumer's error may quote a message.
         if status.error.is_some() && !caller.may_read(store) {

@@ -157,7 +157,7 @@ impl ServerState {
         let mut consumers = self.replica.consumers().into_iter();
         let listing = consumers.find(|listing| {
             listing.status.name == order.consumer
-                && caller.sees_table(&listing.store, &listing.status.table)
+                && caller.sees_consumer(&listing.store, &listing.status.table)
         });
         let Some(listing) = listing else {
             fail!(

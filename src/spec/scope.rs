@@ -39,6 +39,11 @@ impl TableScope {
         self.0.iter().any(|pattern| pattern == EVERYTHING)
     }
 
+    /// Whether it holds every table that a name with a `*` stands for.
+    pub fn holds_all(&self, template: &str) -> bool {
+        self.is_everything() || self.0.iter().any(|pattern| pattern == template)
+    }
+
     pub fn holds(&self, table: &TableName) -> bool {
         let matches = |pattern: &str, name: &str| {
             Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))

@@ -25,7 +25,7 @@ const UNAVAILABLE: &str = "__debezium_unavailable_value";
 /// The same as the one item of a list of UUIDs.
 const UNAVAILABLE_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 /// PostgreSQL's own limit.
-const LARGEST_SCALE: i64 = 16_383;
+const LARGEST_SCALE: u64 = 16_383;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum ValueEncoding {
@@ -63,7 +63,7 @@ fn bytes_of(text: &str) -> Result<Vec<u8>, Phrase> {
 
 fn write_decimal(text: &str, scale: i64, out: &mut Vec<u8>) -> Result<(), Phrase> {
     let bytes = bytes_of(text)?;
-    if bytes.is_empty() || bytes.len() > 1 << 16 || scale.abs() > LARGEST_SCALE {
+    if bytes.is_empty() || bytes.len() > 1 << 16 || scale.unsigned_abs() > LARGEST_SCALE {
         return Err("is no decimal".into());
     }
     let digits = Decimal::new(bytes).map_err(|_| Phrase::from("is no decimal"))?;
@@ -110,6 +110,27 @@ impl ValueEncoding {
             LogicalType::Time => Self::Time(unit),
             LogicalType::Timestamp => Self::Timestamp(unit),
             _ => Self::Plain(None),
+        }
+    }
+
+    /// With no schema, a whole decimal may have come as text, and some digits are also base 64.
+    pub fn unless_digits(self, value: &RawValue) -> Result<Self, Phrase> {
+        let text = value
+            .get()
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
+        let is_whole = |text: &&str| {
+            let digits = text.strip_prefix('-').unwrap_or(text);
+            !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        match (&self, text.filter(is_whole)) {
+            (Self::Decimal(ty, _), Some(text)) if bytes_of(text).is_err() => {
+                Ok(Self::Plain(Some(*ty)))
+            }
+            (Self::Decimal(_, 0), Some(text)) => Err(phrase![
+                "is {text:?}, which may be digits or base 64; have the connector send schemas"
+            ]),
+            _ => Ok(self),
         }
     }
 

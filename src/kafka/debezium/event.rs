@@ -48,12 +48,13 @@ struct EventPayload<'a> {
     after: Option<EventRow<'a>>,
 }
 
-/// What says how the values of events with no schema are encoded.
+/// What the events do not say: how values with no schema are encoded, and whether they are in order.
 #[derive(Clone)]
 pub(in crate::kafka) struct KnownColumns {
     pub intent: Arc<Intent>,
     pub stored: Option<Arc<StoredTable>>,
     pub time_unit: Option<TimeUnit>,
+    pub has_several_partitions: bool,
 }
 
 pub(in crate::kafka) enum ChangeEvent {
@@ -187,6 +188,15 @@ impl<'a> EventReader<'a> {
                 let old_key = self
                     .only_key(before.clone(), &key_names)
                     .filter(|_| op == 'u');
+                let may_change_key =
+                    key_row.is_some() && self.only_key(key_row, &key_names).is_none();
+                if op == 'u' && may_change_key && old_key.is_none() {
+                    return Err(phrase![
+                        "it lacks the old value of a column that ",
+                        option("on"),
+                        " names, so the old row might stay; give the source's table REPLICA IDENTITY FULL"
+                    ]);
+                }
                 if old_key
                     .iter()
                     .flatten()
@@ -213,6 +223,10 @@ impl<'a> EventReader<'a> {
                     " names"
                 ]),
             },
+            ('t', _) if self.known.has_several_partitions => Err(phrase![
+                "it is a truncation, which has no order among the events of the topic's other partitions; \
+                 give the topic one partition, or leave truncations out of it"
+            ]),
             ('t', _) => Ok(ChangeEvent::Truncation),
             ('m', _) => Ok(ChangeEvent::Other),
             _ => Err(phrase![
@@ -249,7 +263,9 @@ impl<'a> EventReader<'a> {
                 .and_then(|(_, schema)| schema.encoding(name))
             {
                 Some(encoding) => encoding.write(value, &mut json),
-                None => self.encoding_of_column(name).write(value, &mut json),
+                None => self
+                    .encoding_of_column(name, value)
+                    .and_then(|encoding| encoding.write(value, &mut json)),
             };
             written.map_err(|reason| phrase!["column {name:?} ", reason])?;
         }
@@ -263,11 +279,16 @@ impl<'a> EventReader<'a> {
     }
 
     /// A type that weirgate inferred says nothing, since it came from values that were not decoded.
-    fn encoding_of_column(&mut self, name: &str) -> ValueEncoding {
+    fn encoding_of_column(
+        &mut self,
+        name: &str,
+        value: &RawValue,
+    ) -> Result<ValueEncoding, Phrase> {
         let KnownColumns {
             intent,
             stored,
             time_unit,
+            ..
         } = self.known;
         let name = intent.name_of(name);
         let stored = stored.as_ref().and_then(|table| table.column(&name));
@@ -278,9 +299,13 @@ impl<'a> EventReader<'a> {
             .map(|column| column.ty);
         let Some(ty) = intent.type_of(&name).or(of_stored) else {
             self.has_untyped_columns = true;
-            return ValueEncoding::Plain(None);
+            return Ok(ValueEncoding::Plain(None));
         };
-        ValueEncoding::for_column(ty, time_unit.or(is_coarse.then_some(TimeUnit::Ms)))
+        let in_millis = ValueEncoding::for_column(ty, Some(TimeUnit::Ms));
+        if is_coarse && (time_unit.is_none() || in_millis.write(value, &mut Vec::new()).is_ok()) {
+            return Ok(in_millis);
+        }
+        ValueEncoding::for_column(ty, *time_unit).unless_digits(value)
     }
 }
 

@@ -221,3 +221,39 @@ def test_a_message_that_is_no_event_is_bad(consume, topic, sqlite):
     consume(topic, sqlite, *DEBEZIUM, "--on-error", "skip")
 
     assert dead_offsets(sqlite) == [(0, 0), (0, 1), (0, 2)]
+
+
+def bare(op, **after):
+    return {"op": op, "before": None, "after": after or None}
+
+
+def test_a_truncation_among_several_partitions_is_a_bad_message(consume, topics, sqlite):
+    topic = topics(2)
+    topic.send(bare("t"))
+
+    assert "give the topic one partition" in consume.error(topic, sqlite, *DEBEZIUM)
+
+
+def test_an_update_must_have_the_old_value_of_a_key_that_is_not_the_messages(consume, topic, sqlite):
+    topic.send(bare("c", id=1, code="a"), bare("u", id=1, code="b"), key=b'{"id": 1}')
+
+    assert "REPLICA IDENTITY FULL" in consume.error(topic, sqlite, *DEBEZIUM, "--on", "code")
+
+
+def test_a_time_unit_leaves_a_column_of_milliseconds_alone(consume, topic, postgres):
+    postgres.sql("create table events (id int primary key, at time, coarse timestamp(3))")
+    topic.send(bare("c", id=1, at=30_000_000, coarse=1_709_510_400_000), key=b'{"id": 1}')
+
+    consume(topic, postgres, *DEBEZIUM, "--time-unit", "us")
+
+    assert postgres.sql("select at::text, coarse::text from events") == [("00:00:30", "2024-03-04 00:00:00")]
+
+
+@pytest.mark.parametrize(
+    ("amount", "words"), [("1234", "digits or base 64"), ({"scale": -(2**63), "value": "AQ=="}, "is no decimal")]
+)
+def test_a_decimal_that_cannot_be_known_is_a_bad_message(consume, topic, sqlite, amount, words):
+    topic.send(bare("c", id=1, amount="123"), bare("c", id=1, amount=amount), key=b'{"id": 1}')
+
+    assert words in consume.error(topic, sqlite, *DEBEZIUM, "--type", "amount=decimal(10,0)")
+    assert [int(amount) for (amount,) in sqlite.sql("select amount from events")] == [123]

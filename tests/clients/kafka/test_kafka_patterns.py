@@ -80,6 +80,7 @@ def test_a_bad_message_in_one_topic_stops_the_consumer(consume, family, sqlite):
 
 def test_a_pattern_needs_a_table_for_each_topic_and_a_topic(consume, family, sqlite):
     assert "needs a *" in consume.error(family, sqlite, status=2)
+    assert "give a time" in consume.error(family, sqlite, "--table", "*", "--from", "latest", status=2)
     assert "no topic that matches" in consume.error(family, sqlite, "--table", "*")
     family.add("eu.orders")
     family.add("us.orders")
