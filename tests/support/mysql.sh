@@ -19,7 +19,7 @@ END
   "${server[@]}" --initialize-insecure --init-file="$folder/setup.sql"
   "${server[@]}" --socket="$folder/socket" --port="$port" --bind-address=127.0.0.1 --skip-name-resolve --mysqlx=OFF \
     >"$scratch/mysql.log" 2>&1 &
-  echo $! >>"$scratch/processes"
+  echo $! >"$folder/pid"
   wait_for_port "$port"
   provide WEIRGATE_TEST_MYSQL \
     "Driver={MariaDB Unicode};Server=127.0.0.1;Port=$port;Database=weirgate;Uid=weirgate;Pwd=mysql-secret;Charset=utf8mb4"

@@ -164,6 +164,8 @@ start_grpc_tools() {
 
 stop_services() {
   xargs -r kill <"$scratch/processes" 2>/dev/null || true
+  # MySQL spins for ever if its files vanish while it shuts down.
+  [[ ! -f $scratch/mysql/pid ]] || kill -KILL "$(<"$scratch/mysql/pid")" 2>/dev/null || true
   if [[ -f $scratch/postgres/data/postmaster.pid ]]; then
     (cd "$scratch" && unprivileged "$(<postgres/bin)/pg_ctl" -D postgres/data -m immediate -s stop) || true
   fi
