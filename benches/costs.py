@@ -15,10 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from measure import Command, Run, median, print_header, print_row, run
-from shapes import DELTA, POSTGRES, SQLITE, TABLE, Bench, Input, Target
+from shapes import DELTA, ORDER_COLUMNS, POSTGRES, SQLITE, TABLE, Bench, Input, Target
 
 FILES, KEYS, SPARSE_ROWS, KEYS_A_ROW, CHECKED_ROWS, REFUSED_GAP = 500, 150, 50_000, 5, 20_000, 100
 RECEIPTS, DELTA_COMMITS, LISTED = 10_000, 30, 20
+# A Delta table's rows fill one file, since an upsert rewrites each file that it touches.
+TABLE_ROWS, DELTA_TABLE_ROWS, UPSERTED_ROWS = 200_000, 3_000_000, 100
 
 
 class Costs(Bench):
@@ -85,6 +87,21 @@ def refused(costs: Costs, store: str, bad_rows: int) -> Run:
     return costs.into_new_tables(store, path, rows - bad_rows, "--on-error", "skip", create=create)
 
 
+def small_upsert(costs: Costs, store: str, rows: int) -> Run:
+    """It changes rows with neighbouring keys, in the middle of the table."""
+    path, by_id, runs = costs.folder / "changes.csv", ("--mode", "upsert", "--on", "id"), []
+    with costs.empty(store) as target:
+        run(*costs.command(costs.generate("orders.parquet", ORDER_COLUMNS, rows), target, *by_id))
+        ids = range(rows // 2, rows)[:UPSERTED_ROWS]
+        for quantity in range(-costs.rounds, 0):
+            path.write_text("id,quantity\n" + "".join(f"{id},{quantity}\n" for id in ids))
+            runs.append(run(*costs.importing(path, target, *by_id)))
+        found = target.query(f"SELECT count(*), count(*) FILTER (WHERE quantity = -1) FROM {TABLE}")
+        if found != [(rows, len(ids))]:
+            sys.exit(f"{store} has {found} rows and changed rows, not {rows} and {len(ids)}")
+    return median(runs)
+
+
 def listing(costs: Costs, store: str, receipts: int) -> Run:
     """A SQL store gets copies of one import's receipt, since so many imports would take minutes."""
     path, imports = costs.folder / "row.csv", receipts if store == DELTA else 1
@@ -110,12 +127,18 @@ def main() -> None:
     parser.add_argument("--postgres", metavar="URL", required=True, help="a server, as a role that may make databases")
     parser.add_argument("--scale", type=float, default=1, help="of the files, rows and receipts (%(default)s)")
     parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of (%(default)s)")
+    parser.add_argument("--only-upserts", action="store_true", help="skip the other jobs")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds is at least 1")
     print_header("Job", "Store", "Size", "Time", "At ten times the size", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
         costs = Costs(options, Path(scratch))
+        for store in costs.stores:
+            rows = costs.scaled(DELTA_TABLE_ROWS if store == DELTA else TABLE_ROWS)
+            costs.compare(f"An upsert of {UPSERTED_ROWS} rows", store, rows, "stored rows", small_upsert)
+        if options.only_upserts:
+            return
         for store in costs.stores:
             costs.compare("A rerun of `--once`", store, costs.scaled(FILES), "files", rerun)
         costs.compare(f"{costs.scaled(SPARSE_ROWS):,} rows of sparse JSON", POSTGRES, KEYS, "keys", sparse)
