@@ -135,7 +135,7 @@ async fn only_a_true_end_of_stream_commits() {
             assert_eq!(scratch.rows("t"), None, "{reset:?}");
         }
     }
-    let (mut stream, response, _connection) = server.push(|_| {}).await.await;
+    let (mut stream, response, _connection) = server.push(|_| {}).await;
     stream.send_data(Bytes::new(), true).unwrap();
     response.await.unwrap();
 
