@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psycopg
@@ -136,10 +137,10 @@ def test_the_source_shuts_down_while_the_store_is_stuck(replicate, postgres):
         holder.execute("lock table orders")
         server.sql("insert into orders values (2, 'bolt')")
         running.wait_for_notice("waiting for")
-        # The session has a timeout of its own, of 20 s, so the replica must go on replying.
-        replies, sender = set(), "select pid, state, reply_time from pg_stat_replication"
-        wait_for(lambda: replies.update(server.sql(sender)) or len(replies) > 2, pause=0.2)
-        assert len({reply[:2] for reply in replies}) == 1
+        sender = server.sql("select pid, state from pg_stat_replication")
+        # Past the `wal_sender_timeout` that the replica sets for its session.
+        time.sleep(22)
+        assert server.sql("select pid, state from pg_stat_replication") == sender and sender[0][1] == "streaming"
 
         server.run("pg_ctl", "-D", "data", "-m", "fast", "-t", "30", "stop")
 

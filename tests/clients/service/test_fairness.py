@@ -98,6 +98,9 @@ def test_idle_named_streams_stall_nobody_and_can_still_commit(serve, postgres, i
     streams = open_streams(server, idle, [{"table": "orders", "stream": f"idle-{number}"} for number in range(IDLE)])
 
     stored = push_in_every_way(server, "modest", "orders")
+    # In steps, since a busy machine takes longer over them all than one wait lasts.
+    for least in range(0, IDLE, 250):
+        wait_for(lambda least=least: server.metric("weirgate_open_streams") > least, pause=0.5)
     wait_for(lambda: server.metric("weirgate_open_streams") == IDLE, pause=0.1)
     assert server.metric("weirgate_running_imports") == 0
     stored += push_in_every_way(server, "modest", "orders")
