@@ -345,7 +345,8 @@ def test_the_dashboard_shows_exactly_the_documented_metrics():
 
 
 def test_a_running_server_exposes_every_metric_of_the_alerts_and_the_dashboard(serve, sqlite, topic, shop):
-    server = serve(sqlite, consumers={"shop": following(topic), "copy": {"source": shop.url, "all_tables": True}})
+    replica = {"source": shop.url, "source_tables": ["orders=copy"]}
+    server = serve(sqlite, consumers={"shop": following(topic), "copy": replica})
     wait_for(lambda: server.series("weirgate_replication_held_bytes"))
     server.push(["orders"])
     with pytest.raises(pa.ArrowInvalid):
