@@ -21,14 +21,12 @@ use super::{
     table::ReplicaTable,
 };
 use crate::{
+    blocking::Blocking,
     engine::ImportEntry,
     error::Result,
     follow::{BadRecords, FollowContext, PartPositions, Stretch},
     pipeline::RowSource,
-    store::{
-        blocking::Blocking,
-        postgres::{LogStream, Lsn},
-    },
+    store::postgres::{LogStream, Lsn},
 };
 
 /// A pause this long in the changes ends a batch.
@@ -92,7 +90,7 @@ impl LogReader {
         let batcher = Arc::new(Mutex::new(batcher));
         Ok(Self {
             stream,
-            folding: Blocking::new(batcher.clone())?,
+            folding: Blocking::new("batcher", batcher.clone())?,
             batcher,
             copies,
             policy,

@@ -7,7 +7,6 @@
 
 mod abilities;
 pub(crate) mod autocommit;
-pub(crate) mod blocking;
 mod blueprint;
 mod by_table;
 mod capabilities;

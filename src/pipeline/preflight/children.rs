@@ -1,12 +1,12 @@
 //! The child tables that an earlier import filled, and for which this source has no list.
 
-use super::{Preflight, SEARCHED_RECEIPTS};
+use super::Preflight;
 use crate::{
     error::Result,
     pipeline::{Load, marks},
     planner::Snapshot,
     schema::TableName,
-    spec::{Mode, Receipt},
+    spec::Mode,
     store::{Catalog, StoredTable},
 };
 
@@ -32,16 +32,12 @@ impl Preflight {
             let Some((root, Some(_))) = snapshot.tables.get(&asked).cloned() else {
                 continue;
             };
-            let mut receipts = None;
             for stored in unplanned_tables_named_after(&root, catalog, snapshot).await? {
                 let name = &stored.name;
-                if !catalog.has_content(name, &marks::of_child(&root)).await? {
-                    if receipts.is_none() {
-                        receipts = Some(catalog.receipts(None, SEARCHED_RECEIPTS).await?);
-                    }
-                    if !was_filled_as_child(receipts.as_deref().unwrap_or_default(), &asked, name) {
-                        continue;
-                    }
+                if !catalog.has_content(name, &marks::of_child(&root)).await?
+                    && !was_filled_as_child(catalog, &asked, name).await?
+                {
+                    continue;
                 }
                 self.job
                     .options
@@ -99,16 +95,15 @@ async fn unplanned_tables_named_after(
 
 /// For a table with no mark: whether its latest import was a single entry, with the parent as its
 /// first table.
-fn was_filled_as_child(receipts: &[Receipt], parent: &TableName, child: &TableName) -> bool {
+async fn was_filled_as_child(
+    catalog: &mut dyn Catalog,
+    parent: &TableName,
+    child: &TableName,
+) -> Result<bool> {
     let shown = parent.sibling(child.name.clone()).plain();
-    let latest = receipts.iter().find(|receipt| {
-        receipt
-            .report
-            .tables
-            .iter()
-            .any(|table| table.name == shown)
-    });
-    latest.is_some_and(|receipt| {
-        receipt.modes.len() == 1 && receipt.report.tables[0].name == parent.plain()
-    })
+    let latest = catalog.receipts_of(child, &[shown], 1).await?;
+    Ok(latest.first().is_some_and(|receipt| {
+        let first_table = receipt.report.tables.first();
+        receipt.modes.len() == 1 && first_table.is_some_and(|table| table.name == parent.plain())
+    }))
 }

@@ -24,9 +24,6 @@ use crate::{
     store::Store,
 };
 
-/// How far the receipts are searched for what a table's own record does not say.
-const SEARCHED_RECEIPTS: usize = 10_000;
-
 /// How much of what the types depend on the evidence covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Certainty {

@@ -10,7 +10,8 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::SEARCHED_RECEIPTS;
+use indexmap::IndexSet;
+
 use crate::{
     error::{Result, fail, listed},
     format::{growth, start_of_sheet_names},
@@ -24,6 +25,9 @@ use crate::{
         loaded::{FilePlace, FileRows, KNOWS_PLACES, LoadedFile, Unloaded},
     },
 };
+
+/// How far the receipts are searched for what a table's own record does not say.
+const SEARCHED_RECEIPTS: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum FileState {
@@ -57,9 +61,9 @@ struct LoadHistory<'a> {
     load: &'a Load,
     catalog: &'a mut dyn Catalog,
     tables: &'a [&'a TableName],
-    /// For tables that know no places yet: by each source's name, its content in the latest receipt
-    /// that has it.
-    in_receipts: Option<HashMap<String, String>>,
+    /// For tables that know no places yet: by each source's name, its contents in the receipts,
+    /// latest first. Some may have gone into other tables.
+    in_receipts: Option<HashMap<String, IndexSet<String>>>,
     /// The contents of this import's earlier files.
     seen: HashSet<String>,
     /// For each mark that the store was asked about, whether one of the tables has it.
@@ -278,16 +282,37 @@ impl LoadHistory<'_> {
             return Ok(());
         }
         let receipts = self.catalog.receipts(None, SEARCHED_RECEIPTS).await?;
-        let sources = receipts
-            .into_iter()
-            .rev()
-            .flat_map(|receipt| receipt.sources);
-        self.in_receipts = Some(
-            sources
-                .filter_map(|source| Some((source.address, source.content?)))
-                .collect(),
-        );
+        let contents = self.in_receipts.insert(HashMap::new());
+        for source in receipts.into_iter().flat_map(|receipt| receipt.sources) {
+            contents
+                .entry(source.address)
+                .or_default()
+                .extend(source.content);
+        }
         Ok(())
+    }
+
+    /// The latest content that the receipts give for the input's name, and that the tables hold.
+    async fn content_in_receipts(&mut self, input: &Input) -> Result<Option<String>> {
+        let listed = self
+            .in_receipts
+            .as_ref()
+            .and_then(|sources| sources.get(&*input.name));
+        let contents = listed.cloned().unwrap_or_default();
+        let marks_of = |content: &String| {
+            [
+                input.with_partitions(content),
+                marks::of_tag(input, content),
+            ]
+        };
+        self.ask(contents.iter().flat_map(marks_of).collect())
+            .await?;
+        for content in contents {
+            if self.has_any(marks_of(&content)).await? {
+                return Ok(Some(content));
+            }
+        }
+        Ok(None)
     }
 
     /// Where each row names its file, equal content under another name gives other rows.
@@ -335,22 +360,9 @@ impl LoadHistory<'_> {
         if self.has_any(mark.clone()).await? || !self.seen.insert(mark.unwrap_or_default()) {
             return Ok(FileState::Copy);
         }
-        let in_receipt = self
-            .in_receipts
-            .as_ref()
-            .and_then(|sources| sources.get(&*input.name));
-        let Some(content) = in_receipt.cloned() else {
+        let Some(content) = self.content_in_receipts(input).await? else {
             return Ok(FileState::New);
         };
-        if !self
-            .has_any([
-                input.with_partitions(&content),
-                marks::of_tag(input, &content),
-            ])
-            .await?
-        {
-            return Ok(FileState::New);
-        }
         let searched = input.clone();
         let earlier = self
             .job

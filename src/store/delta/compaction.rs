@@ -16,8 +16,9 @@ use super::{
     table::TableVersion,
 };
 use crate::{
+    blocking::Blocking,
     error::{ErrorKind, Result},
-    store::{StoredTable, TableWrite, WritePlan, blocking::Blocking, by_table::TableTask},
+    store::{StoredTable, TableWrite, WritePlan, by_table::TableTask},
 };
 
 const SMALL_FILE_BYTES: u64 = FILE_BYTES as u64 / 2;
@@ -107,7 +108,10 @@ pub(super) async fn compact(
     let columns = Arc::new(FileColumns::new(&table.name, stored.columns.clone())?);
     let reader = FileReader::new(client.clone(), columns.clone(), stop);
     let partition_by = stored.partition_by.clone();
-    let output = Blocking::new(DataFiles::new(client.clone(), task.clone(), partition_by))?;
+    let output = Blocking::new(
+        "store",
+        DataFiles::new(client.clone(), task.clone(), partition_by),
+    )?;
     let copying = output.call(move |output| {
         let mut write = |_, batch| output.write_in_order(&batch);
         let copied = lot

@@ -25,13 +25,13 @@ use super::{
     writers::RewriteTurn,
 };
 use crate::{
+    blocking::Blocking,
     error::{Error, ErrorKind, Result},
     phrase::{Phrase, option, phrase},
     schema::Change,
     store::{
         Advance, Encoded, GroupMember, GroupOutcome, PendingRows, RowChanges, Spared, StoredColumn,
         TableWrite,
-        blocking::Blocking,
         by_table::{CommitRecord, TableLoad, TableTask},
     },
 };
@@ -82,7 +82,7 @@ impl DeltaLoad {
         Ok(Self {
             client,
             task,
-            output: Blocking::new(LoadOutput { files, rewrite })?,
+            output: Blocking::new("store", LoadOutput { files, rewrite })?,
             writing: None,
             added: Vec::new(),
             replacement: None,

@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{
@@ -30,6 +31,8 @@ pub(super) struct BufferedRows {
     pub table: TableName,
     pub columns: Vec<StoredColumn>,
     pub batches: Vec<RecordBatch>,
+    /// For `LOAD DATA`: the lines of each batch that has them.
+    pub lines: Vec<Bytes>,
     pub bytes: usize,
 }
 

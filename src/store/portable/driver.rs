@@ -19,12 +19,12 @@ use super::{
     write,
 };
 use crate::{
+    blocking::Blocking,
     error::Result,
     schema::Column,
     store::{
-        Capabilities, Connect, Encoded, Store, StoreHandle, StoreKind, StoredColumn,
-        blocking::Blocking,
-        identity, postgres,
+        Capabilities, Connect, Encoded, Store, StoreHandle, StoreKind, StoredColumn, identity,
+        postgres,
         sql::{AccessMode, Driver, IdentifiedBy, Session, SqlStore},
     },
     waiting::Awaited,
@@ -167,7 +167,7 @@ impl Driver for Portable {
         };
         let job = job.to_owned();
         let mut wire = self.wire(AccessMode::Write).await?;
-        let evicting = Blocking::new(())?.call(move |()| evict(&mut *wire, &job));
+        let evicting = Blocking::new("store", ())?.call(move |()| evict(&mut *wire, &job));
         Awaited::answer(format!("{} to answer", self.name()))
             .bound(evicting)
             .await

@@ -7,10 +7,7 @@ use super::{
     wire::{Connector, Wire},
 };
 use crate::{
-    error::Result,
-    spec::address,
-    store::{blocking::Blocking, sql::AccessMode},
-    waiting::Awaited,
+    blocking::Blocking, error::Result, spec::address, store::sql::AccessMode, waiting::Awaited,
 };
 
 #[derive(Clone)]
@@ -38,7 +35,7 @@ impl DriverEndpoint {
     /// shuts down.
     pub async fn open_unbounded(&self, access: AccessMode) -> Result<(Box<dyn Wire>, SqlDialect)> {
         let connector = self.connector.clone();
-        let connecting = Blocking::new(())?.call(move |()| connector.connect(access));
+        let connecting = Blocking::new("store", ())?.call(move |()| connector.connect(access));
         connecting.await.map_err(|cause| cause.within(&self.name))
     }
 }

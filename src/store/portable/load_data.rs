@@ -1,9 +1,10 @@
 //! Appends to MariaDB through `LOAD DATA LOCAL`, which is over twice as fast as parameter arrays.
 //!
 //! Where an `INSERT` would fail, that statement cuts the value or skips the row, and only warns. So
-//! a batch that gives any warning is rolled back and inserted the usual way, which names its fault.
+//! rows that give any warning are rolled back and inserted the usual way, which names their fault.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{self, Seek, Write},
 };
@@ -11,18 +12,28 @@ use std::{
 use arrow::{array::RecordBatch, datatypes::DataType};
 use bytes::Bytes;
 
-use super::connection::DriverConnection;
+use super::{
+    connection::{BufferedRows, DriverConnection},
+    dialect::filled,
+};
 use crate::{
     error::{ErrorKind, Result},
     format::batches::bytes_in,
     schema::{LogicalType, TableName, names::quoted},
-    store::{OWN_PREFIX, StoredColumn, sql::ddl},
+    store::{OWN_PREFIX, StoredColumn, sql::ddl, text_at},
     text::render::{ColumnView, Typed},
 };
 
 /// In hex, these signs mean the same whatever the session's `sql_mode`.
-const LAYOUT: &str =
-    "CHARACTER SET utf8mb4 FIELDS TERMINATED BY X'09' ESCAPED BY X'5C' LINES TERMINATED BY X'0A'";
+const LAYOUT: &str = "FIELDS TERMINATED BY X'09' ESCAPED BY X'5C' LINES TERMINATED BY X'0A'";
+
+/// The columns that read the same from UTF-8 whether or not they are told that it is UTF-8. Another
+/// character set would take the bytes for its own, and `inet6` or `uuid` for a packed value.
+const TAKE_BYTES: &str = "SELECT column_name FROM information_schema.columns WHERE table_schema = $1 AND table_name = $2
+    AND (character_set_name = 'utf8mb4' AND data_type REGEXP 'char|text'
+        OR data_type REGEXP '^((tiny|small|medium|big)?int|decimal|float|double|date|time|datetime|timestamp|.*blob|.*binary)$')";
+/// Fewer bytes are decoded sooner than the catalogue answers.
+const WORTH_ASKING: usize = 256 << 10;
 
 /// The rows as the statement reads them. `batch` is [carried](super::write::encode) already.
 pub(super) fn lines_of(batch: &RecordBatch) -> Bytes {
@@ -37,7 +48,10 @@ pub(super) fn lines_of(batch: &RecordBatch) -> Bytes {
     }));
     let mut lines = Vec::with_capacity(bytes_in(batch));
     for row in 0..batch.num_rows() {
-        for view in &views {
+        for (at, view) in views.iter().enumerate() {
+            if at > 0 {
+                lines.push(b'\t');
+            }
             match view.values {
                 _ if view.is_null(row) => lines.extend_from_slice(b"\\N"),
                 Typed::String(texts) => write_escaped(texts.value(row).as_bytes(), &mut lines),
@@ -45,10 +59,8 @@ pub(super) fn lines_of(batch: &RecordBatch) -> Bytes {
                 Typed::Binary(bytes) => lines.extend(hex::encode(bytes.value(row)).bytes()),
                 _ => view.write(row, &mut lines),
             }
-            lines.push(b'\t');
         }
-        // With this last field, no line is empty.
-        lines.extend_from_slice(b".\n");
+        lines.push(b'\n');
     }
     lines.into()
 }
@@ -66,7 +78,12 @@ fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
 }
 
-fn statement(path: &str, table: &TableName, columns: &[StoredColumn]) -> String {
+fn statement(
+    path: &str,
+    character_set: &str,
+    table: &TableName,
+    columns: &[StoredColumn],
+) -> String {
     let (mut fields, mut from_hex) = (Vec::new(), Vec::new());
     for (at, column) in columns.iter().enumerate() {
         if matches!(column.ty, LogicalType::Binary | LogicalType::Geometry(_)) {
@@ -79,9 +96,8 @@ fn statement(path: &str, table: &TableName, columns: &[StoredColumn]) -> String 
             fields.push(quoted(&column.name));
         }
     }
-    fields.push(format!("@{OWN_PREFIX}_end"));
     format!(
-        "LOAD DATA LOCAL INFILE '{path}' INTO TABLE {} {LAYOUT} ({}){}{}",
+        "LOAD DATA LOCAL INFILE '{path}' INTO TABLE {} CHARACTER SET {character_set} {LAYOUT} ({}){}{}",
         ddl::table(table),
         fields.join(", "),
         if from_hex.is_empty() { "" } else { " SET " },
@@ -91,38 +107,44 @@ fn statement(path: &str, table: &TableName, columns: &[StoredColumn]) -> String 
 
 /// A file with no name, which a kill cannot leave behind, and the path by which the driver opens it.
 #[cfg(unix)]
-fn file_with(lines: &[u8]) -> io::Result<(File, String)> {
+fn file_with(lines: &[Bytes]) -> io::Result<(File, String)> {
     let mut file = tempfile::tempfile()?;
-    file.write_all(lines)?;
+    lines.iter().try_for_each(|lines| file.write_all(lines))?;
     file.rewind()?;
     let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
     Ok((file, path))
 }
 
 #[cfg(not(unix))]
-fn file_with(_: &[u8]) -> io::Result<(File, String)> {
+fn file_with(_: &[Bytes]) -> io::Result<(File, String)> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 impl DriverConnection {
     /// False if nothing was stored, and the rows must be inserted.
-    pub fn load_data(
-        &mut self,
-        table: &TableName,
-        columns: &[StoredColumn],
-        lines: &[u8],
-        rows: usize,
-    ) -> Result<bool> {
+    pub fn load_data(&mut self, buffered: &BufferedRows) -> Result<bool> {
+        let BufferedRows {
+            table,
+            columns,
+            batches,
+            lines,
+            ..
+        } = buffered;
         // MySQL forbids it by default, and gives no count of warnings to a prepared statement.
-        if self.is_mysql || self.refuses_local_files {
+        if lines.len() != batches.len() || self.is_mysql || self.refuses_local_files {
             return Ok(false);
         }
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let character_set = self.character_set_for(buffered)?;
         let Ok((_file, path)) = file_with(lines) else {
             return Ok(false);
         };
         self.wire.execute(&format!("SAVEPOINT {OWN_PREFIX}_load"))?;
         let roll_back = format!("ROLLBACK TO SAVEPOINT {OWN_PREFIX}_load");
-        match self.wire.execute(&statement(&path, table, columns)) {
+        match self
+            .wire
+            .execute(&statement(&path, character_set, table, columns))
+        {
             Ok(stored) => {
                 let warnings = self.value("SELECT @@warning_count")?;
                 if stored == Some(rows as u64) && warnings.as_deref() == Some("0") {
@@ -138,5 +160,24 @@ impl DriverConnection {
             }
         }
         Ok(false)
+    }
+
+    /// With `binary` the server decodes no field but those of text, which saves it a tenth of its time.
+    fn character_set_for(&mut self, rows: &BufferedRows) -> Result<&'static str> {
+        if rows.bytes >= WORTH_ASKING {
+            let schema = rows.table.schema.as_deref().unwrap_or_default();
+            let found = self
+                .wire
+                .query(&filled(TAKE_BYTES, &[schema, &rows.table.name]))?;
+            let names = HashSet::<&str>::from_iter(found.iter().map(|row| text_at(row, 0)));
+            if rows
+                .columns
+                .iter()
+                .all(|column| names.contains(&*column.name))
+            {
+                return Ok("binary");
+            }
+        }
+        Ok("utf8mb4")
     }
 }

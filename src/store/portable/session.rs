@@ -15,12 +15,12 @@ use super::{
     wire::{Insertion, Wire},
 };
 use crate::{
+    blocking::Blocking,
     error::{Result, error, fail},
     schema::{Change, LogicalType, TableName},
     store::{
         Batches, Encoded, Probe, ReadLimits, RowChanges, Selection, StoredColumn, StoredTable,
         TableWrite, WritePlan,
-        blocking::Blocking,
         postgres::{
             activity::Unanswered,
             common::{Notes, OnPostgres},
@@ -67,7 +67,10 @@ impl PortableSession {
             dialect,
             session: Arc::downgrade(&whereabouts),
         };
-        let thread = Blocking::new(DriverConnection::new(wire, dialect, whereabouts, turn))?;
+        let thread = Blocking::new(
+            "store",
+            DriverConnection::new(wire, dialect, whereabouts, turn),
+        )?;
         let begin = thread.call(move |connection| {
             Ok((connection.begin(access)?, connection.default_schema.clone()))
         });
@@ -336,14 +339,15 @@ impl Session for PortableSession {
             return apply::upsert(self, table, &layout, Encoded::Batch(batch)).await;
         }
         // Not through `call`, which would write the buffered rows that these may join.
-        let table = table.name.clone();
+        let (table, is_guarded) = (table.name.clone(), table.guarded);
         let append = self.thread.call(move |connection| {
-            if let Some(lines) = lines
-                && connection.load_data(&table, &layout.columns, &lines, batch.num_rows())?
-            {
-                return Ok(());
+            connection.append(table, layout.columns, batch, lines)?;
+            // A refusal must come now, to be laid on one of these rows.
+            if is_guarded {
+                connection.flush()
+            } else {
+                Ok(())
             }
-            connection.append(table, layout.columns, batch)
         });
         self.watch.over(append, Unanswered::Statement).await?;
         Ok(RowChanges::default())
@@ -380,6 +384,13 @@ impl Session for PortableSession {
         };
         for statement in statements {
             self.execute(&statement, &[]).await?;
+        }
+        Ok(())
+    }
+
+    async fn allow_hash_joins(&mut self, allowed: bool) -> Result<()> {
+        if self.dialect == SqlDialect::Postgres {
+            self.execute(settings::hash_joins(allowed), &[]).await?;
         }
         Ok(())
     }

@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{dialect::SqlDialect, endpoint::DriverEndpoint, wire::Wire};
 use crate::{
+    blocking::Blocking,
     error::Result,
     retry::Backoff,
     store::{
         TextRow,
-        blocking::Blocking,
         postgres::activity::{self, FIRST_LOOK_AFTER, FIRST_LOOK_TIME, LOOK_TIME, Unanswered},
         sql::AccessMode,
         text_at,
@@ -137,7 +137,7 @@ impl DriverWatch {
         }
         let observer = match observer {
             Some(thread) => thread,
-            None => observer.insert(Blocking::new(None)?),
+            None => observer.insert(Blocking::new("store", None)?),
         };
         let connector = self.endpoint.connector.clone();
         let connect = observer.call(move |wire| {

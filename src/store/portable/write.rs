@@ -9,6 +9,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema},
 };
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use super::{
     connection::{BufferedRows, DriverConnection},
@@ -39,6 +40,9 @@ use crate::{
 const BUFFERED_BYTES: usize = 16 << 20;
 /// From this many bytes for one table, a stream is worth its start and its two counts.
 const STREAMED_BYTES: usize = 2 << 20;
+/// MariaDB idles between two statements, for about a tenth of the time that one chunk takes. A
+/// statement that is larger than this would outlast the chunks that are made ready meanwhile.
+const LOADED_BYTES: usize = 4 << 20;
 
 /// The type in which a column's values travel.
 fn carried(dialect: SqlDialect, ty: LogicalType) -> LogicalType {
@@ -314,6 +318,9 @@ impl DriverConnection {
         let Some(buffered) = self.buffered.take() else {
             return Ok(());
         };
+        if self.load_data(&buffered)? {
+            return Ok(());
+        }
         let batch = match buffered.batches.as_slice() {
             [batch] => batch.clone(),
             batches => concat_batches(batches[0].schema_ref(), batches)?,
@@ -335,6 +342,7 @@ impl DriverConnection {
         table: TableName,
         columns: Vec<StoredColumn>,
         batch: RecordBatch,
+        lines: Option<Bytes>,
     ) -> Result<()> {
         if let Some(ingest) = &mut self.ingest
             && (&ingest.table, &ingest.columns) == (&table, &columns)
@@ -350,19 +358,23 @@ impl DriverConnection {
             table,
             columns,
             batches: Vec::new(),
+            lines: Vec::new(),
             bytes: 0,
         });
         let was_small = buffered.bytes < STREAMED_BYTES;
         buffered.bytes += bytes_in(&batch);
         buffered.batches.push(batch);
+        buffered.lines.extend(lines);
         let bytes = buffered.bytes;
-        if self.dialect != SqlDialect::DuckDb {
-            return self.flush();
-        }
-        if was_small && bytes >= STREAMED_BYTES {
+        let enough = match self.dialect {
+            SqlDialect::DuckDb => BUFFERED_BYTES,
+            SqlDialect::MariaDb => LOADED_BYTES,
+            SqlDialect::Postgres | SqlDialect::Sqlite | SqlDialect::Other => 0,
+        };
+        if self.dialect == SqlDialect::DuckDb && was_small && bytes >= STREAMED_BYTES {
             self.stream_buffered()?;
         }
-        if self.buffered.is_some() && bytes >= BUFFERED_BYTES {
+        if self.buffered.is_some() && bytes >= enough {
             self.flush()?;
         }
         Ok(())

@@ -14,6 +14,8 @@ use crate::{
 
 /// Fewer rows gain too little to be worth a refusal in the server's log.
 const LEAST_ROWS: usize = 1000;
+/// A server may meet ever new tables. One that is forgotten only has a batch staged.
+const MOST_TABLES: usize = 10_000;
 
 impl PostgresSession {
     pub(super) async fn upsert(
@@ -39,7 +41,11 @@ impl PostgresSession {
             apply::upsert(self, table, &statement.layout(table), rows).await?
         };
         if may_copy && changes.inserted == sent {
-            self.pool.growing_tables().insert(table.name.clone());
+            let mut growing = self.pool.growing_tables();
+            if growing.len() >= MOST_TABLES {
+                growing.clear();
+            }
+            growing.insert(table.name.clone());
         }
         Ok(changes)
     }

@@ -427,9 +427,9 @@ impl Session for PostgresSession {
     }
 
     async fn allow_hash_joins(&mut self, allowed: bool) -> Result<()> {
-        let value = if allowed { "DEFAULT" } else { "off" };
-        let setting = format!("SET LOCAL enable_hashjoin = {value}");
-        self.execute(&setting, &[]).await.map(drop)
+        self.execute(settings::hash_joins(allowed), &[])
+            .await
+            .map(drop)
     }
 
     async fn merge_counted(&mut self, table: &TableName, sql: &str) -> Result<Option<[u64; 2]>> {

@@ -19,6 +19,15 @@ pub(super) const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', 
 /// As a reader's first statement, this lets it fill temporary tables.
 pub(in crate::store) const WRITABLE: &str = "SET TRANSACTION READ WRITE";
 
+/// As [`Session::allow_hash_joins`](crate::store::sql::Session::allow_hash_joins).
+pub(in crate::store) fn hash_joins(allowed: bool) -> &'static str {
+    if allowed {
+        "SET LOCAL enable_hashjoin = DEFAULT"
+    } else {
+        "SET LOCAL enable_hashjoin = off"
+    }
+}
+
 /// `first` are statements that come before the snapshot is taken.
 pub(in crate::store) fn begin(access: AccessMode, first: &str) -> String {
     // A writer must see a racing key's commit, and a reader one snapshot.

@@ -8,8 +8,9 @@ use tokio::sync::OnceCell;
 
 use super::{driver::Sqlite, session};
 use crate::{
+    blocking::Blocking,
     error::Result,
-    store::{autocommit::Autocommit, blocking::Blocking, sql::TextRow},
+    store::{autocommit::Autocommit, sql::TextRow},
 };
 
 pub(in crate::store) struct SqliteAutocommit {
@@ -27,7 +28,7 @@ impl SqliteAutocommit {
 
     async fn thread(&self) -> Result<&Blocking<Connection>> {
         let connect = async || {
-            let thread = Blocking::new(Connection::open_in_memory()?)?;
+            let thread = Blocking::new("store", Connection::open_in_memory()?)?;
             let path = self.path.clone();
             let prepare = move |connection: &mut Connection| {
                 *connection = Connection::open(path)?;

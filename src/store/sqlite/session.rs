@@ -22,13 +22,13 @@ use super::{
 };
 
 use crate::{
+    blocking::Blocking,
     convert::TextRows,
     error::{Result, fail},
     schema::{Change, LogicalType, TableName},
     store::{
         Batches, Encoded, Probe, RowChanges, Selection, StoredColumn, StoredTable, TableWrite,
         WritePlan,
-        blocking::Blocking,
         sql::{
             AccessMode, BatchLayout, Identity, Lock, RowStatement, Session, TextRow, TimeSyntax,
             ddl,
@@ -58,7 +58,7 @@ impl SqliteSession {
         name: String,
         turn: Option<OwnedMutexGuard<()>>,
     ) -> Result<Self> {
-        let thread = Blocking::new(Connection::open_in_memory()?)?;
+        let thread = Blocking::new("store", Connection::open_in_memory()?)?;
         let access = if turn.is_some() {
             AccessMode::Write
         } else {

@@ -93,6 +93,27 @@ def test_text_and_bytes_that_look_like_separators_reach_mariadb_as_they_are(cli,
     assert loads(mariadb) >= before + 2
 
 
+def test_a_load_of_several_statements_reaches_mariadb_whole_and_in_order(cli, mariadb):
+    texts = [*AWKWARD, LONG * 10] * 1000
+    rows = pa.table({"id": range(len(texts)), "day": [date(2024, 2, 29)] * len(texts), "text": texts})
+
+    cli.load(mariadb, rows)
+
+    assert mariadb.sql("select * from orders") == tuples(rows)
+
+
+@pytest.mark.parametrize(
+    "column, value",
+    [("text character set latin1", "größe"), ("text character set utf16", "ab"), ("inet6", "2001:db8::1:2:34")],
+)
+def test_a_large_load_is_decoded_for_a_mariadb_column_that_would_take_its_bytes(cli, mariadb, column, value):
+    mariadb.sql(f"create table orders (id bigint, text text, item {column})")
+
+    cli.load(mariadb, large().append_column("item", pa.array([value] * MANY)))
+
+    assert mariadb.sql("select cast(item as char), count(*) from orders group by 1") == [(value, MANY)]
+
+
 @pytest.mark.parametrize(
     "column, value",
     [("text character set latin1", "😀"), ("varchar(9) unique", "nail"), ("text check (item <> 'no')", "no")],

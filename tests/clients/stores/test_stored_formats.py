@@ -236,3 +236,15 @@ def test_once_knows_a_file_that_an_earlier_version_loaded(cli, old, target):
     cli.write("orders.csv", text + MORE.partition("\n")[2])
     assert [cli.ok(*again)["status"] for _ in range(2)] == ["committed", "skipped"]
     assert count(target) == before + 1
+
+
+@on("sqlite", "delta", "clickhouse")
+def test_once_knows_such_a_file_after_another_table_took_it_grown(cli, old, target):
+    restore(old, target)
+    before = count(target)
+    cli.write("orders.csv", (old / "orders.csv").read_text() + MORE.partition("\n")[2])
+    cli.ok("import", "orders.csv", "--store", target.url, "--table", "other")
+
+    cli.ok("import", "orders.csv", "--store", target.url, "--once")
+
+    assert count(target) == before + 1

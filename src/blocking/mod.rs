@@ -4,6 +4,9 @@
 //! The runtime has as few as two threads. A call that blocks one of them stalls every other import,
 //! lease and request.
 
+mod thread;
+
+pub(crate) use self::thread::Blocking;
 use crate::error::Result;
 
 /// Starts `work` at once, on a thread that may block. Dropping the future does not stop the work.

@@ -3,11 +3,13 @@
 use std::sync::mpsc;
 
 use arrow::array::RecordBatch;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::sync::oneshot;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Batches;
 use crate::error::{Error, Result};
 
 type QueuedCall<C> = Box<dyn FnOnce(&mut C) + Send>;
@@ -19,7 +21,7 @@ pub(crate) struct Blocking<C> {
 }
 
 impl<C: Send + 'static> Blocking<C> {
-    pub fn new(mut connection: C) -> Result<Self> {
+    pub fn new(thread_name: &str, mut connection: C) -> Result<Self> {
         let (calls, inbox) = mpsc::channel::<QueuedCall<C>>();
         let (closing, closed) = oneshot::channel();
         let run = move || {
@@ -30,7 +32,7 @@ impl<C: Send + 'static> Blocking<C> {
             closing.send(()).ok();
         };
         std::thread::Builder::new()
-            .name("store".to_owned())
+            .name(thread_name.to_owned())
             .spawn(run)
             .map_err(Error::internal)?;
         Ok(Self { calls, closed })
@@ -50,7 +52,7 @@ impl<C: Send + 'static> Blocking<C> {
         async {
             result
                 .await
-                .unwrap_or_else(|_| Err(Error::internal("the store's thread panicked")))
+                .unwrap_or_else(|_| Err(Error::internal("a thread for blocking calls panicked")))
         }
     }
 
@@ -58,7 +60,7 @@ impl<C: Send + 'static> Blocking<C> {
     pub fn stream(
         &self,
         read: impl FnOnce(&mut C, &mut dyn FnMut(RecordBatch) -> bool) -> Result<()> + Send + 'static,
-    ) -> Batches {
+    ) -> BoxStream<'static, Result<RecordBatch>> {
         let (sender, batches) = tokio::sync::mpsc::channel(2);
         let reading = self.call(move |connection| {
             read(connection, &mut |batch| sender.blocking_send(batch).is_ok())
