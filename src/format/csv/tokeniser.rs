@@ -137,7 +137,18 @@ struct SignFinder<'a, V: Simd, const N: usize> {
     bits: u64,
 }
 
-impl<V: Simd, const N: usize> SignFinder<'_, V, N> {
+impl<'a, V: Simd, const N: usize> SignFinder<'a, V, N> {
+    #[inline(always)]
+    fn new(simd: V, text: &'a [u8], signs: [u8; N]) -> Self {
+        Self {
+            simd,
+            text,
+            signs,
+            block: 0usize.wrapping_sub(64),
+            bits: 0,
+        }
+    }
+
     #[inline(always)]
     fn mask(&self, block: &[u8; 64]) -> u64 {
         let bytes = u8x64::from_slice(self.simd, block);
@@ -221,13 +232,7 @@ fn run<V: Simd, S: RowSink, const N: usize>(
     } else {
         &text[..text.len().saturating_sub(1)]
     };
-    let mut finder = SignFinder {
-        simd,
-        text: visible,
-        signs,
-        block: 0usize.wrapping_sub(64),
-        bits: 0,
-    };
+    let mut finder = SignFinder::new(simd, visible, signs);
     let mut row = RowSpan {
         start: 0,
         end: 0,
@@ -379,7 +384,20 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn the_vector_paths_find_what_the_portable_one_does(
+        fn vector_compares_find_the_signs_that_a_plain_search_does(text in r#"[aén ,,"\\\r\n\x00]{0,300}"#) {
+            let (text, signs) = (text.as_bytes(), *b"\n\r\",\0");
+            let expected = Vec::from_iter((0..text.len()).filter(|at| signs.contains(&text[*at])));
+            for level in [Level::baseline(), Level::new()] {
+                let found = dispatch!(level, simd => {
+                    let mut finder = SignFinder::new(simd, text, signs);
+                    Vec::from_iter(std::iter::from_fn(|| finder.next()))
+                });
+                proptest::prop_assert_eq!(&found, &expected);
+            }
+        }
+
+        #[test]
+        fn the_best_instructions_find_the_rows_that_the_least_do(
             text in r#"[aén ,,"\\\r\n]{0,300}"#,
             has_escape: bool,
             complete: bool,
@@ -392,9 +410,7 @@ mod tests {
                 tokenise_with(level, text.as_bytes(), &dialect, end, &mut found);
                 found
             };
-            let portable = found_with(Level::fallback());
-            proptest::prop_assert_eq!(&found_with(Level::baseline()), &portable);
-            proptest::prop_assert_eq!(&found_with(Level::new()), &portable);
+            proptest::prop_assert_eq!(found_with(Level::new()), found_with(Level::baseline()));
         }
     }
 }

@@ -4,7 +4,6 @@
 //! rows that give any warning are rolled back and inserted the usual way, which names their fault.
 
 use std::{
-    collections::HashSet,
     fs::File,
     io::{self, Seek, Write},
 };
@@ -12,28 +11,18 @@ use std::{
 use arrow::{array::RecordBatch, datatypes::DataType};
 use bytes::Bytes;
 
-use super::{
-    connection::{BufferedRows, DriverConnection},
-    dialect::filled,
-};
+use super::connection::{BufferedRows, DriverConnection};
 use crate::{
     error::{ErrorKind, Result},
     format::batches::bytes_in,
     schema::{LogicalType, TableName, names::quoted},
-    store::{OWN_PREFIX, StoredColumn, sql::ddl, text_at},
+    store::{OWN_PREFIX, StoredColumn, sql::ddl},
     text::render::{ColumnView, Typed},
 };
 
 /// In hex, these signs mean the same whatever the session's `sql_mode`.
-const LAYOUT: &str = "FIELDS TERMINATED BY X'09' ESCAPED BY X'5C' LINES TERMINATED BY X'0A'";
-
-/// The columns that read the same from UTF-8 whether or not they are told that it is UTF-8. Another
-/// character set would take the bytes for its own, and `inet6` or `uuid` for a packed value.
-const TAKE_BYTES: &str = "SELECT column_name FROM information_schema.columns WHERE table_schema = $1 AND table_name = $2
-    AND (character_set_name = 'utf8mb4' AND data_type REGEXP 'char|text'
-        OR data_type REGEXP '^((tiny|small|medium|big)?int|decimal|float|double|date|time|datetime|timestamp|.*blob|.*binary)$')";
-/// Fewer bytes are decoded sooner than the catalogue answers.
-const WORTH_ASKING: usize = 256 << 10;
+const LAYOUT: &str =
+    "CHARACTER SET utf8mb4 FIELDS TERMINATED BY X'09' ESCAPED BY X'5C' LINES TERMINATED BY X'0A'";
 
 /// The rows as the statement reads them. `batch` is [carried](super::write::encode) already.
 pub(super) fn lines_of(batch: &RecordBatch) -> Bytes {
@@ -78,12 +67,7 @@ fn write_escaped(mut text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
 }
 
-fn statement(
-    path: &str,
-    character_set: &str,
-    table: &TableName,
-    columns: &[StoredColumn],
-) -> String {
+fn statement(path: &str, table: &TableName, columns: &[StoredColumn]) -> String {
     let (mut fields, mut from_hex) = (Vec::new(), Vec::new());
     for (at, column) in columns.iter().enumerate() {
         if matches!(column.ty, LogicalType::Binary | LogicalType::Geometry(_)) {
@@ -97,7 +81,7 @@ fn statement(
         }
     }
     format!(
-        "LOAD DATA LOCAL INFILE '{path}' INTO TABLE {} CHARACTER SET {character_set} {LAYOUT} ({}){}{}",
+        "LOAD DATA LOCAL INFILE '{path}' INTO TABLE {} {LAYOUT} ({}){}{}",
         ddl::table(table),
         fields.join(", "),
         if from_hex.is_empty() { "" } else { " SET " },
@@ -135,16 +119,12 @@ impl DriverConnection {
             return Ok(false);
         }
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        let character_set = self.character_set_for(buffered)?;
         let Ok((_file, path)) = file_with(lines) else {
             return Ok(false);
         };
         self.wire.execute(&format!("SAVEPOINT {OWN_PREFIX}_load"))?;
         let roll_back = format!("ROLLBACK TO SAVEPOINT {OWN_PREFIX}_load");
-        match self
-            .wire
-            .execute(&statement(&path, character_set, table, columns))
-        {
+        match self.wire.execute(&statement(&path, table, columns)) {
             Ok(stored) => {
                 let warnings = self.value("SELECT @@warning_count")?;
                 if stored == Some(rows as u64) && warnings.as_deref() == Some("0") {
@@ -160,24 +140,5 @@ impl DriverConnection {
             }
         }
         Ok(false)
-    }
-
-    /// With `binary` the server decodes no field but those of text, which saves it a tenth of its time.
-    fn character_set_for(&mut self, rows: &BufferedRows) -> Result<&'static str> {
-        if rows.bytes >= WORTH_ASKING {
-            let schema = rows.table.schema.as_deref().unwrap_or_default();
-            let found = self
-                .wire
-                .query(&filled(TAKE_BYTES, &[schema, &rows.table.name]))?;
-            let names = HashSet::<&str>::from_iter(found.iter().map(|row| text_at(row, 0)));
-            if rows
-                .columns
-                .iter()
-                .all(|column| names.contains(&*column.name))
-            {
-                return Ok("binary");
-            }
-        }
-        Ok("utf8mb4")
     }
 }

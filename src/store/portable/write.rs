@@ -41,8 +41,8 @@ const BUFFERED_BYTES: usize = 16 << 20;
 /// From this many bytes for one table, a stream is worth its start and its two counts.
 const STREAMED_BYTES: usize = 2 << 20;
 /// MariaDB idles between two statements, for about a tenth of the time that one chunk takes. A
-/// statement that is larger than this would outlast the chunks that are made ready meanwhile.
-const LOADED_BYTES: usize = 4 << 20;
+/// statement that is larger than this would wait for more chunks than the sink's queue holds.
+const LOADED_BYTES: usize = 1 << 20;
 
 /// The type in which a column's values travel.
 fn carried(dialect: SqlDialect, ty: LogicalType) -> LogicalType {

@@ -106,7 +106,7 @@ def test_a_load_of_several_statements_reaches_mariadb_whole_and_in_order(cli, ma
     "column, value",
     [("text character set latin1", "größe"), ("text character set utf16", "ab"), ("inet6", "2001:db8::1:2:34")],
 )
-def test_a_large_load_is_decoded_for_a_mariadb_column_that_would_take_its_bytes(cli, mariadb, column, value):
+def test_a_large_load_reaches_a_mariadb_column_that_does_not_store_utf8(cli, mariadb, column, value):
     mariadb.sql(f"create table orders (id bigint, text text, item {column})")
 
     cli.load(mariadb, large().append_column("item", pa.array([value] * MANY)))
