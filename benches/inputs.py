@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice, product
@@ -78,6 +78,14 @@ def weight(value: float | str) -> int:
     return round(value * 100) if isinstance(value, float) else int(value)
 
 
+def write_copy_body(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
+    binary = ArrowToPostgresBinaryEncoder(schema)
+    with path.open("wb") as file:
+        file.write(binary.write_header())
+        file.writelines(map(binary.write_batch, batches))
+        file.write(binary.finish())
+
+
 class Inputs:
     """Each file is made when it is first asked for."""
 
@@ -134,13 +142,17 @@ class Inputs:
         """The rows in PostgreSQL's binary format, dealt into this many files."""
 
         def write(part: int, path: Path) -> None:
-            with pa.ipc.open_stream(pa.memory_map(str(self.lineitem("arrows")))) as rows, path.open("wb") as file:
-                binary = ArrowToPostgresBinaryEncoder(rows.schema)
-                file.write(binary.write_header())
-                file.writelines(map(binary.write_batch, islice(rows, part, None, count)))
-                file.write(binary.finish())
+            with pa.ipc.open_stream(pa.memory_map(str(self.lineitem("arrows")))) as rows:
+                write_copy_body(rows.schema, islice(rows, part, None, count), path)
 
         return [kept(self.folder / f"{part + 1}-of-{count}.pgcopy", partial(write, part)) for part in range(count)]
+
+    def changes_body(self) -> Path:
+        def write(path: Path) -> None:
+            with csv.open_csv(self.changes()) as rows:
+                write_copy_body(rows.schema, rows, path)
+
+        return kept(self.folder / "changes.pgcopy", write)
 
     def sqlite_file(self) -> Path:
         load = f".import --csv --skip 1 '{self.lineitem('csv')}' {TABLE}"

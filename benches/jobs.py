@@ -11,7 +11,8 @@ SQLITE, DELTA_MERGE, SCANNER = "sqlite3 .import", "deltalake merge", "DuckDB + i
 READY_COPY = "Binary `COPY` of ready bytes, over two connections"
 COPY_OUT = "Binary `COPY` out of the source, to nowhere"
 COPY_OUT_AND_IN = "`COPY` out to nowhere, beside a `COPY` in of ready bytes"
-READY_MERGE = "The `MERGE` alone, of rows that are already staged"
+PUSH_AND_COPY = "The push to a server that drops it, beside a `COPY` of ready bytes over two connections"
+READY_MERGE = "Binary `COPY` of ready bytes into a temporary table, and one `MERGE`"
 READY_INSERT = "`INSERT ... SELECT` from another SQLite file"
 READY_ARROW = "ADBC's append of ready Arrow"
 
@@ -32,7 +33,7 @@ JOBS = {
     "csv-postgres": Job("csv", "postgres", [PGPQ, ADBC, PSQL, SCANNER], limit=READY_COPY),
     "csv-postgres-existing": Job("csv", "postgres", [PGPQ, ADBC, PSQL, SCANNER], mode="existing"),
     "parquet-postgres": Job("parquet", "postgres", [PGPQ, ADBC, SCANNER], limit=READY_COPY),
-    "flight-postgres": Job("arrows", "postgres", [PGPQ, ADBC], via="flight"),
+    "flight-postgres": Job("arrows", "postgres", [PGPQ, ADBC], via="flight", limit=PUSH_AND_COPY),
     "frame-postgres": Job("arrows", "postgres", [ADBC], via="frame"),
     # pyarrow reads JSON's dates as timestamps, which pgpq cannot send to date columns.
     "jsonl-postgres": Job("jsonl", "postgres", [ADBC, SCANNER], limit=READY_COPY),

@@ -215,6 +215,18 @@ def with_flight(source: str, address: str) -> None:
             replies.read()
 
 
+def with_flight_to_nowhere(source: str) -> None:
+    from pyarrow import flight
+
+    class Dropping(flight.FlightServerBase):  # type: ignore[misc]
+        def do_put(self, _context: object, _descriptor: object, rows: Any, _replies: object) -> None:
+            for _ in rows:
+                pass
+
+    with Dropping("grpc://127.0.0.1:0") as server:
+        with_flight(source, f"127.0.0.1:{server.port}")
+
+
 @contextmanager
 def timed_frame(source: str) -> Iterator[Any]:
     """Prints the seconds and CPU seconds of the block. The file is read and not mapped, so no page comes in later."""

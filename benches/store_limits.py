@@ -1,12 +1,13 @@
 """How fast each store of peers.py is by itself, when its client has nothing to parse, infer or encode."""
 
 import shlex
+import sys
 
 import loaders
 from contenders import MERGE, run_loader
 from inputs import Inputs
-from jobs import COPY_OUT, COPY_OUT_AND_IN, READY_ARROW, READY_COPY, READY_INSERT, READY_MERGE
-from loaders import CREATE_TABLE, TABLE
+from jobs import COPY_OUT, COPY_OUT_AND_IN, PUSH_AND_COPY, READY_ARROW, READY_COPY, READY_INSERT, READY_MERGE
+from loaders import CREATE_TABLE, KEY, TABLE
 from measure import Run, psql, run
 
 
@@ -23,14 +24,17 @@ def run_limit(limit: str, inputs: Inputs, source: str, target: str) -> Run:
         (body,) = inputs.copy_bodies(1)
         copy_in = psql(target, CREATE_TABLE, f"\\copy {TABLE} FROM '{body}' (FORMAT binary, FREEZE)")
         return run_side_by_side([copy_out, copy_in])
-    if limit == READY_COPY:
+    if limit in (READY_COPY, PUSH_AND_COPY):
         run(*psql(target, CREATE_TABLE))
         copies = [f"\\copy {TABLE} FROM '{body}' (FORMAT binary)" for body in inputs.copy_bodies(2)]
-        return run_side_by_side([psql(target, copy) for copy in copies])
+        commands = [psql(target, copy) for copy in copies]
+        if limit == PUSH_AND_COPY:
+            commands.append([sys.executable, loaders.__file__, loaders.with_flight_to_nowhere.__name__, source])
+        return run_side_by_side(commands)
     if limit == READY_MERGE:
-        stage = [f"CREATE UNLOGGED TABLE sent (LIKE {TABLE})", f"\\copy sent FROM '{source}' CSV HEADER"]
-        run(*psql(target, *stage, "ANALYZE sent"))
-        return run(*psql(target, "SET jit = off", "SET enable_hashjoin = off", MERGE))
+        copy = f"\\copy sent FROM '{inputs.changes_body()}' (FORMAT binary)"
+        stage = [f"CREATE TEMPORARY TABLE sent (LIKE {TABLE})", copy, f"ANALYZE sent ({', '.join(KEY)})"]
+        return run(*psql(target, *stage, "SET jit = off", "SET enable_hashjoin = off", MERGE))
     if limit == READY_INSERT:
         # With no condition, SQLite would copy whole records, which only another SQLite file can give.
         insert = f"INSERT INTO {TABLE} SELECT * FROM ready.{TABLE} WHERE true"
