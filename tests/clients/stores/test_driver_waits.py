@@ -12,7 +12,7 @@ import psycopg
 import pytest
 from conftest import BINARY, environment
 from support.proxy import Proxy
-from support.stores import CSV, MORE_CSV, MORE_ROWS, ROWS, libraries, on
+from support.stores import CSV, MORE_CSV, MORE_ROWS, ROWS, libraries, on, rows_if_any
 from support.waits import SHORT, outcome
 
 pytest_plugins = ["support.stores", "support.drivers"]
@@ -137,6 +137,16 @@ def test_a_server_that_falls_silent_is_given_up(cli, target, sends_rows):
         assert "to answer" in cli.failure(*cli.importing(url, MORE_CSV), env=SHORT)
     cli.load(target, MORE_CSV, "--mode", "overwrite", "--key", "its locks are gone")
     assert target.rows("orders") == MORE_ROWS
+
+
+def test_a_statement_that_stalls_behind_the_reader_fails_a_large_load_into_mariadb(cli, mariadb):
+    text = "id,text\n" + "".join(f"{at},{'x' * 1000}\n" for at in range(10_000))
+    with silent_from(mariadb, b"LOAD DATA", passes=True) as url:
+        assert "to answer" in cli.failure(*cli.importing(url, text), env=SHORT)
+    assert rows_if_any(mariadb, "orders") == []
+
+    cli.load(mariadb, text)
+    assert mariadb.sql("select count(*), count(distinct id) from orders") == [(10_000, 10_000)]
 
 
 @on("odbc_postgres", "adbc_postgres", "mariadb")
