@@ -8,9 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use tokio_util::sync::CancellationToken;
-
 use indexmap::IndexSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     error::{Result, fail, listed},
