@@ -42,8 +42,12 @@ LOADERS: dict[tuple[str, str], Callable[..., None]] = {
 }
 
 
+def loader_command(function: Callable[..., None], *arguments: str, python: str = sys.executable) -> list[str]:
+    return [python, loaders.__file__, function.__name__, *arguments]
+
+
 def run_loader(function: Callable[..., None], *arguments: str, python: str = sys.executable) -> Run:
-    return run(python, loaders.__file__, function.__name__, *arguments)
+    return run(*loader_command(function, *arguments, python=python))
 
 
 def run_on_frame(function: Callable[..., None], source: str, target: str) -> Run:

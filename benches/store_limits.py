@@ -1,10 +1,9 @@
 """How fast each store of peers.py is by itself, when its client has nothing to parse, infer or encode."""
 
 import shlex
-import sys
 
 import loaders
-from contenders import MERGE, run_loader
+from contenders import MERGE, loader_command, run_loader
 from inputs import Inputs
 from jobs import COPY_OUT, COPY_OUT_AND_IN, PUSH_AND_COPY, READY_ARROW, READY_COPY, READY_INSERT, READY_MERGE
 from loaders import CREATE_TABLE, KEY, TABLE
@@ -29,7 +28,7 @@ def run_limit(limit: str, inputs: Inputs, source: str, target: str) -> Run:
         copies = [f"\\copy {TABLE} FROM '{body}' (FORMAT binary)" for body in inputs.copy_bodies(2)]
         commands = [psql(target, copy) for copy in copies]
         if limit == PUSH_AND_COPY:
-            commands.append([sys.executable, loaders.__file__, loaders.with_flight_to_nowhere.__name__, source])
+            commands.append(loader_command(loaders.with_flight_to_nowhere, source))
         return run_side_by_side(commands)
     if limit == READY_MERGE:
         copy = f"\\copy sent FROM '{inputs.changes_body()}' (FORMAT binary)"

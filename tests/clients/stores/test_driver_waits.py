@@ -139,7 +139,7 @@ def test_a_server_that_falls_silent_is_given_up(cli, target, sends_rows):
     assert target.rows("orders") == MORE_ROWS
 
 
-def test_a_statement_that_stalls_behind_the_reader_fails_a_large_load_into_mariadb(cli, mariadb):
+def test_a_stalled_statement_fails_a_large_load_into_a_new_mariadb_table(cli, mariadb):
     text = "id,text\n" + "".join(f"{at},{'x' * 1000}\n" for at in range(10_000))
     with silent_from(mariadb, b"LOAD DATA", passes=True) as url:
         assert "to answer" in cli.failure(*cli.importing(url, text), env=SHORT)
