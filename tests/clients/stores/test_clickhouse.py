@@ -384,8 +384,15 @@ def test_the_password_is_sent_decoded_and_never_shown(cli, clickhouse, relay):
     assert f"Basic {base64.b64encode(b'ada:hunter2@/').decode()}" in seen[0].headers.values()
 
 
-def test_a_database_that_is_dropped_meanwhile_does_not_fail_the_list_of_jobs(cli, clickhouse, relay):
+@pytest.fixture
+def other(clickhouse):
+    """A second database on the same server."""
     other = ClickHouse(clickhouse.url, f"{clickhouse.database}_other")
+    yield other
+    other.sql("drop database if exists {db} sync")
+
+
+def test_a_database_that_is_dropped_meanwhile_does_not_fail_the_list_of_jobs(cli, clickhouse, other, relay):
     other.sql("create database {db}")
     kept, gone = (cli.ok(*cli.importing(store.url, CSV))["job"] for store in (clickhouse, other))
 
@@ -399,18 +406,29 @@ def test_a_database_that_is_dropped_meanwhile_does_not_fail_the_list_of_jobs(cli
     assert {job["job"] for job in listed} & {kept, gone} == {kept}
 
 
-def test_a_tables_jobs_leave_out_a_table_of_that_name_in_another_database(cli, clickhouse):
+def test_a_tables_jobs_leave_out_a_table_of_that_name_in_another_database(cli, clickhouse, other):
     def jobs_of(table):
         return [job["job"] for job in cli.ok("jobs", "list", "--table", table, "--store", clickhouse.url)["jobs"]]
 
-    other = ClickHouse(clickhouse.url, f"{clickhouse.database}_other")
-    try:
-        theirs = cli.ok(*cli.importing(other.url, CSV))["job"]
-        assert jobs_of("orders") == []
-        ours = cli.ok(*cli.importing(clickhouse.url, CSV))["job"]
-        assert (jobs_of("orders"), jobs_of(f"{other.database}.orders")) == ([ours], [theirs])
-    finally:
-        other.sql("drop database if exists {db} sync")
+    theirs = cli.ok(*cli.importing(other.url, CSV))["job"]
+    assert jobs_of("orders") == []
+    ours = cli.ok(*cli.importing(clickhouse.url, CSV))["job"]
+    assert (jobs_of("orders"), jobs_of(f"{other.database}.orders")) == ([ours], [theirs])
+
+
+def test_an_overwrite_keeps_a_table_whose_namesake_is_a_child_in_another_database(cli, clickhouse, other):
+    def overwrite(store, record):
+        options = "--nested", "tables", "--mode", "overwrite", "--commit-each-table"
+        cli.ok("import", cli.write("orders.jsonl", record), "--store", store.url, *options)
+
+    overwrite(clickhouse, '{"id": 1}')
+    cli.load(clickhouse, "amount\n7\n", table="orders_refunds")
+    overwrite(other, '{"id": 1, "refunds": [{"amount": 5}]}')
+
+    overwrite(clickhouse, '{"id": 2}')
+    assert clickhouse.rows("orders_refunds") == [(7,)]
+    overwrite(other, '{"id": 2}')
+    assert other.rows("orders_refunds") == []
 
 
 DENIED = 500, {"X-ClickHouse-Exception-Code": "497"}, b"Code: 497. DB::Exception: Not enough privileges"
