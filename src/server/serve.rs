@@ -218,6 +218,8 @@ impl Server {
         let stopping = CancellationToken::new();
 
         let port = MainPort::new(&settings, &state, health_service)?;
+        // The consumers start before the ports answer, so that the first call already finds them.
+        state.replica.run_consumers(consumers);
         let server = transport::builder(&settings);
         let connections = transport::connections(self.grpc.listener);
         let stopped = stopping.clone().cancelled_owned();
@@ -236,7 +238,6 @@ impl Server {
         let http = axum::serve(self.http.listener, probes);
         let _http = AbortOnDropHandle::new(tokio::spawn(http.into_future()));
         let _upkeep = AbortOnDropHandle::new(tokio::spawn(state.replica.clone().keep_up()));
-        state.replica.run_consumers(consumers);
         let watching = AbortOnDropHandle::new(tokio::spawn(watch.run(self.reloader, version)));
 
         let mut stop = pin!(stop);

@@ -19,8 +19,7 @@ def consumers(client):
 
 
 def wait_until_stopped(client, words):
-    # A server that has only just started may not list its consumer yet.
-    wait_for(lambda: (shop := consumers(client).get("shop")) and shop.stopped and words in shop.error, pause=0.1)
+    wait_for(lambda: (shop := consumers(client)["shop"]).stopped and words in shop.error, pause=0.1)
 
 
 def by_grpc(server, **skip):
